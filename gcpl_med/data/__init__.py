@@ -1,0 +1,1 @@
+"""Data set cards, readers, downloads, splits and the search for copies."""

@@ -1,0 +1,26 @@
+"""What the reader of a data set's layout returns: files, with all that is known without pixels."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    image: str  # relative to the data folder
+    label: str | None
+    keys: tuple[Hashable, ...] = ()  # images that share any key belong to one group
+    test: bool = False  # in the data set's official test part
+
+
+@dataclass
+class Listing:
+    classes: list[str]
+    entries: list[Entry]
+    look_for_copies: bool = False  # the keys alone do not keep copies together
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """The first few names, for a message."""
+    listed = list(map(str, names))
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more

@@ -1,0 +1,232 @@
+"""Splits: which images are the shots, the unlabelled pool and the test side."""
+
+import json
+from collections import Counter, defaultdict
+from pathlib import Path, PureWindowsPath
+from typing import Literal, Self
+
+from pydantic import BaseModel, PositiveInt, ValidationError
+
+from gcpl_med.data.cards import load_card
+from gcpl_med.data.collection import Collection, Item, read_dataset
+from gcpl_med.data.listing import some
+from gcpl_med.data.sampling import choose_test_units, lot, spread_over_units
+from gcpl_med.errors import GcplError, unknown
+from gcpl_med.files import write_json
+from gcpl_med.progress import log
+
+__all__ = ["Collection", "Item", "Split", "draw_split", "make_split", "parse_shots", "read_dataset"]
+
+FORMAT_VERSION = 1
+PROTOCOLS = ("grouped", "paper")
+
+Shots = int | Literal["all"]
+
+
+class Split(BaseModel):
+    format_version: int = FORMAT_VERSION
+    dataset: str
+    shots: PositiveInt | Literal["all"]
+    seed: int
+    protocol: str
+    classes: list[str]
+    training: list[Item]
+    unlabeled: list[Item] = []
+    test: list[Item] = []
+
+    def save(self, path: Path) -> None:
+        write_json(path, self.model_dump(exclude_none=True))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Read a split that anyone may have written or edited."""
+        fix = "Correct it, or make it again with `gcpl-med split`."
+        try:
+            content = json.loads(path.read_bytes())
+        except OSError as error:
+            raise GcplError(f"Cannot open the split {path}: {error.strerror}. {fix}") from None
+        except ValueError as error:
+            raise GcplError(f"The split {path} is not JSON ({error}). {fix}") from None
+        version = content.get("format_version") if isinstance(content, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise GcplError(
+                f"The split {path} has format {version}, newer than {FORMAT_VERSION}. "
+                "Upgrade gcpl-med."
+            )
+        try:
+            split = cls.model_validate(content)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"])) or "the top"
+            raise GcplError(f"{path} is not a split: at {place}, {first['msg']}. {fix}") from None
+        if fault := split._fault():
+            raise GcplError(f"The split {path} cannot be used: {fault}. {fix}")
+        return split
+
+    def _fault(self) -> str | None:
+        training_side, labelled = self.training + self.unlabeled, self.training + self.test
+        images = Counter(item.image for item in training_side + self.test)
+        if self.protocol not in PROTOCOLS:
+            return f"its protocol is {self.protocol!r}, not grouped or paper"
+        if len(set(self.classes)) < max(len(self.classes), 2):
+            return "it needs two or more classes, each named once"
+        if found := sorted({i.image for i in training_side} & {i.image for i in self.test}):
+            return f"these images are on both sides: {some(found)}"
+        if found := [image for image, count in images.items() if count > 1]:
+            return f"these images are listed twice: {some(found)}"
+        if found := list(filter(_leaves_its_folder, images)):
+            return f"these paths lead outside the data folder: {some(found)}"
+        if found := [i.image for i in labelled if i.label not in range(len(self.classes))]:
+            return f"these images need a label from 0 to {len(self.classes) - 1}: {some(found)}"
+        if found := [item.image for item in self.unlabeled if item.label is not None]:
+            return f"these unlabeled images have a label: {some(found)}"
+        trained = {item.label for item in self.training}
+        if found := [name for label, name in enumerate(self.classes) if label not in trained]:
+            return f"these classes have no training image: {some(found)}"
+        crossing = {item.group for item in training_side} & {item.group for item in self.test}
+        if crossing and self.protocol == "grouped":
+            return f"it is grouped, but these groups are on both sides: {some(sorted(crossing))}"
+        return None
+
+
+def _leaves_its_folder(image: str) -> bool:
+    path = PureWindowsPath(image)  # which takes both kinds of slash
+    return image.startswith(("/", "\\")) or path.is_absolute() or ".." in path.parts
+
+
+def parse_shots(text: str) -> Shots:
+    """The value of a --shots option."""
+    if text.lower() == "all":
+        return "all"
+    if not text.isdecimal() or int(text) < 1:
+        raise GcplError(f"Shots must be a whole number from 1 up, or 'all', not {text!r}.")
+    return int(text)
+
+
+def make_split(
+    name: str,
+    data: Path,
+    shots: Shots,
+    seed: int = 0,
+    protocol: str = "grouped",
+    labels: Path | None = None,
+) -> Split:
+    check_options(shots, protocol)
+    return draw_split(read_dataset(name, data, labels), shots, seed, protocol)
+
+
+def check_options(shots: Shots, protocol: str) -> None:
+    parse_shots(str(shots))
+    if protocol not in PROTOCOLS:
+        raise unknown("protocol", protocol, PROTOCOLS)
+
+
+def draw_split(
+    collection: Collection, shots: Shots, seed: int = 0, protocol: str = "grouped"
+) -> Split:
+    """The test side does not depend on `shots`, and fewer shots are a subset of more."""
+    check_options(shots, protocol)
+    _check_classes(collection)
+    # Every list keeps this random order, so a place in the pool says nothing about a label.
+    items = sorted(collection.items, key=lambda item: lot("image", seed, item.image))
+    grouped = protocol == "grouped"
+    if shots == "all":
+        if collection.official_test:
+            log.warning("With all shots, the images of the test part are trained on too.")
+        rest, test, training = items, [], [item for item in items if item.label is not None]
+    else:
+        rest, test = _sides(collection, items, seed, grouped)
+        training = _shots(collection, rest, shots, seed, grouped)
+    taken = {item.image for item in training}
+    return Split(
+        dataset=collection.name,
+        shots=shots,
+        seed=seed,
+        protocol=protocol,
+        classes=collection.classes,
+        training=sorted(training, key=lambda item: item.label or 0),
+        unlabeled=[Item(image=i.image, group=i.group) for i in rest if i.image not in taken],
+        test=sorted(test, key=lambda item: item.image),
+    )
+
+
+def _check_classes(collection: Collection) -> None:
+    if len(collection.classes) < 2:
+        raise GcplError(
+            f"Two or more classes are needed; found {some(collection.classes) or 'none'}. "
+            "Put each class's images in a folder of its own, or give --labels TABLE."
+        )
+    if absent := _classes_without(collection, collection.items):
+        raise GcplError(f"There is no readable image of {some(absent)}. Add some to the folder.")
+
+
+def _classes_without(collection: Collection, items: list[Item]) -> list[str]:
+    present = {item.label for item in items}
+    return [name for label, name in enumerate(collection.classes) if label not in present]
+
+
+def _sides(
+    collection: Collection, items: list[Item], seed: int, grouped: bool
+) -> tuple[list[Item], list[Item]]:
+    """The training side and the test side."""
+    tested = collection.official_test or _draw_test(collection, items, seed, grouped)
+    test = [item for item in items if item.image in tested]
+    closed = {item.group for item in test} if grouped else set()
+    rest = [item for item in items if item.image not in tested and item.group not in closed]
+    if collection.official_test:
+        log.info("The test side is the data set's own test part, whatever the seed.")
+    if left_out := len(items) - len(test) - len(rest):
+        log.info("%s images are left out: they share a group with a test image.", f"{left_out:,}")
+    for side, members in (("test", test), ("training", rest)):
+        if absent := _classes_without(collection, members):
+            reason = (
+                "the data set's own test part leaves none there. Add the missing images"
+                if collection.official_test
+                else "its groups are shared with other classes, and no division was found that "
+                "suits them all. Add images, or use --shots all or --protocol paper"
+            )
+            raise GcplError(f"The {side} side has no image of {some(absent)}: {reason}.")
+    return rest, test
+
+
+def _draw_test(collection: Collection, items: list[Item], seed: int, grouped: bool) -> set[str]:
+    card = load_card(collection.name)
+    images, labels, units = [], [], []
+    for place, item in enumerate(items):
+        if item.label is not None:
+            images.append(item.image)
+            labels.append(item.label)
+            units.append(item.group if grouped else place)
+    spread = Counter(label for label, _ in set(zip(labels, units, strict=True)))
+    if lone := [name for label, name in enumerate(collection.classes) if spread[label] < 2]:
+        reason = (
+            f"all its images are in one group ({card.grouped_by}). Add images from another, "
+            "use --shots all, or accept the leak with --protocol paper"
+            if grouped
+            else "it has one image. Add images, or use --shots all"
+        )
+        raise GcplError(f"Class {some(lone)} cannot be on both sides: {reason}.")
+    chosen = choose_test_units(labels, units, card.test_share, seed)
+    return {image for image, unit in zip(images, units, strict=True) if unit in chosen}
+
+
+def _shots(
+    collection: Collection, side: list[Item], shots: int, seed: int, grouped: bool
+) -> list[Item]:
+    members: dict[int | None, list[Item]] = defaultdict(list)
+    for item in side:
+        members[item.label].append(item)
+    sizes = {name: len(members[label]) for label, name in enumerate(collection.classes)}
+    if short := [f"{name} has {size}" for name, size in sizes.items() if size < shots]:
+        raise GcplError(
+            f"Too few images on the training side for {shots} shots: {some(short)}. "
+            f"Use --shots {min(sizes.values())} or fewer, or --shots all."
+        )
+    training = []
+    for label in range(len(collection.classes)):
+        candidates = members[label]
+        if grouped:
+            order = spread_over_units([item.group for item in candidates], label, seed)
+            candidates = [candidates[position] for position in order]
+        training += candidates[:shots]
+    return training

@@ -1,0 +1,79 @@
+"""CSV and xlsx files as rows of trimmed text."""
+
+import csv
+import io
+from pathlib import Path
+from zipfile import BadZipFile
+
+from gcpl_med.errors import GcplError
+from gcpl_med.files import as_cell
+
+DELIMITERS = ",;\t|"
+
+Row = tuple[int, list[str]]  # the number that a spreadsheet shows, and the cells
+
+
+def read_rows(path: Path) -> list[Row]:
+    """The rows of a comma-separated file."""
+    if rows := _split(path, _text(path), ","):
+        return rows
+    raise GcplError(f"{path} is empty. Download it again.")
+
+
+def readings(path: Path) -> list[list[Row]]:
+    """Each way to read a table that a person saved: by each sheet, or with each delimiter."""
+    if not path.is_file():
+        raise GcplError(f"There is no table {path}. Give the path of a CSV or xlsx file.")
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise GcplError(f"{path} is in a format that is not read. Save it as xlsx or CSV UTF-8.")
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        return _sheets(path)
+    text = _text(path)
+    return [_split(path, text, delimiter) for delimiter in DELIMITERS]
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise GcplError(f"{path} is not UTF-8 text. Save it as CSV UTF-8 or xlsx.") from None
+
+
+def _split(path: Path, text: str, delimiter: str) -> list[Row]:
+    try:
+        return _tidy([*csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)])
+    except csv.Error as error:
+        raise GcplError(f"{path} is not a table ({error}). Look for an unclosed quote.") from None
+
+
+def _sheets(path: Path) -> list[list[Row]]:
+    import openpyxl
+
+    try:
+        book = openpyxl.load_workbook(path, data_only=True)
+    except (BadZipFile, KeyError):
+        raise GcplError(f"{path} is not an xlsx workbook. Save it again as xlsx.") from None
+    for sheet in book.worksheets:
+        # A label or patient merged over several rows is stored in the first of them only.
+        for merged in list(sheet.merged_cells.ranges):
+            sheet.unmerge_cells(str(merged))
+            for row in range(merged.min_row, merged.max_row + 1):
+                sheet.cell(row, merged.min_col, sheet.cell(merged.min_row, merged.min_col).value)
+    return [
+        _tidy([["" if value is None else str(value) for value in row] for row in sheet.values])
+        for sheet in book.worksheets
+        if sheet.sheet_state == "visible"
+    ]
+
+
+def _tidy(rows: list[list[str]]) -> list[Row]:
+    """Number the rows, drop the blank ones and make the others equally long."""
+    width = max(map(len, rows), default=0)
+    trimmed = ([*map(_cell, row), *[""] * (width - len(row))] for row in rows)
+    return [(number, cells) for number, cells in enumerate(trimmed, start=1) if any(cells)]
+
+
+def _cell(text: str) -> str:
+    text = text.strip()
+    guarded_against_formulas = text.startswith("'") and as_cell(text[1:]) == text
+    return text[1:] if guarded_against_formulas else text
