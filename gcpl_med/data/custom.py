@@ -1,6 +1,5 @@
 """A user's own images: in class folders, or in any folder with a label table."""
 
-import os
 from collections import defaultdict
 from pathlib import Path
 
@@ -27,8 +26,8 @@ def list_custom(folder: Path, table: Path | None) -> Listing:
 def _from_folders(images: list[str]) -> list[Entry]:
     paths = [image.split("/")[:-1] for image in images]
     # An archive often unpacks into one folder around the class folders.
-    wrappers = min(len(os.path.commonprefix(paths)), max(max(map(len, paths)) - 1, 0))
-    paths = [folders[wrappers:] for folders in paths]
+    while len({tuple(folders[:1]) for folders in paths}) == 1 and max(map(len, paths)) > 1:
+        paths = [folders[1:] for folders in paths]
     tops = {folders[0].lower() for folders in paths if folders} - POOL_FOLDERS
     in_parts = tops <= PART_FOLDERS
     entries, nested = [], False
@@ -48,7 +47,7 @@ def _from_folders(images: list[str]) -> list[Entry]:
 def _from_table(images: list[str], table: Path) -> list[Entry]:
     index = _NameIndex(images)
     rows_of: dict[str, list[LabelRow]] = defaultdict(list)
-    fileless = []
+    fileless: list[LabelRow] = []
     rows = read_labels(table)
     for row in rows:
         found = index.find(row.image)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 
@@ -24,3 +25,8 @@ def some(names: Iterable[object], most: int = 5) -> str:
     listed = list(map(str, names))
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more
+
+
+def leaves_its_folder(name: str) -> bool:
+    path = PureWindowsPath(name)  # which takes both kinds of slash
+    return name.startswith(("/", "\\")) or path.is_absolute() or ".." in path.parts

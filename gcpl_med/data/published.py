@@ -79,7 +79,7 @@ def isic2018(card: Card, unpacked: Unpacked) -> Listing:
     test = ground_truth("Test")
     labels = ground_truth("Training") | test
     groupings = unpacked.files(r"ISIC2018_Task3_Training_LesionGroupings\.csv")
-    lesions = {image: lesion for image, lesion in _records(groupings, "image", "lesion_id")}
+    lesions = {row[0]: row[1] for row in _records(groupings, "image", "lesion_id")}
     metadata = unpacked.files(r"HAM10000_metadata(\.csv)?")
     for image, lesion, diagnosis in _records(metadata, "image_id", "lesion_id", "dx"):
         labels.setdefault(image, diagnosis.upper())

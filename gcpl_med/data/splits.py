@@ -2,14 +2,14 @@
 
 import json
 from collections import Counter, defaultdict
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from gcpl_med.data.cards import load_card
 from gcpl_med.data.collection import Collection, Item, read_dataset
-from gcpl_med.data.listing import some
+from gcpl_med.data.listing import leaves_its_folder, some
 from gcpl_med.data.sampling import choose_test_units, lot, spread_over_units
 from gcpl_med.errors import GcplError, unknown
 from gcpl_med.files import write_json
@@ -74,7 +74,7 @@ class Split(BaseModel):
             return f"these images are on both sides: {some(found)}"
         if found := [image for image, count in images.items() if count > 1]:
             return f"these images are listed twice: {some(found)}"
-        if found := list(filter(_leaves_its_folder, images)):
+        if found := list(filter(leaves_its_folder, images)):
             return f"these paths lead outside the data folder: {some(found)}"
         if found := [i.image for i in labelled if i.label not in range(len(self.classes))]:
             return f"these images need a label from 0 to {len(self.classes) - 1}: {some(found)}"
@@ -87,11 +87,6 @@ class Split(BaseModel):
         if crossing and self.protocol == "grouped":
             return f"it is grouped, but these groups are on both sides: {some(sorted(crossing))}"
         return None
-
-
-def _leaves_its_folder(image: str) -> bool:
-    path = PureWindowsPath(image)  # which takes both kinds of slash
-    return image.startswith(("/", "\\")) or path.is_absolute() or ".." in path.parts
 
 
 def parse_shots(text: str) -> Shots:
@@ -130,10 +125,11 @@ def draw_split(
     # Every list keeps this random order, so a place in the pool says nothing about a label.
     items = sorted(collection.items, key=lambda item: lot("image", seed, item.image))
     grouped = protocol == "grouped"
+    test: list[Item] = []
     if shots == "all":
         if collection.official_test:
             log.warning("With all shots, the images of the test part are trained on too.")
-        rest, test, training = items, [], [item for item in items if item.label is not None]
+        rest, training = items, [item for item in items if item.label is not None]
     else:
         rest, test = _sides(collection, items, seed, grouped)
         training = _shots(collection, rest, shots, seed, grouped)

@@ -1,0 +1,136 @@
+"""The commands about data: datasets, split and audit."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+from gcpl_med.errors import GcplError
+from gcpl_med.progress import log
+from gcpl_med_cli.app import SOME_UNREADABLE, Data, Labels, Protocol, app, results
+
+datasets = typer.Typer(help="See and download the known data sets.", no_args_is_help=True)
+app.add_typer(datasets, name="datasets")
+
+
+@datasets.command("list")
+def list_datasets() -> None:
+    """Show the known data sets, and how much of each is on disk."""
+    from gcpl_med.data.cards import NAMES, default_folder, load_card
+    from gcpl_med.images.find import image_names
+
+    table = Table(box=None, pad_edge=False)
+    table.add_column("Name", no_wrap=True)
+    table.add_column("Images on disk", no_wrap=True)
+    table.add_column("Data set")
+    for name in NAMES:
+        card, folder = load_card(name), default_folder(name)
+        found = len(image_names(folder)) if folder.is_dir() else 0
+        complete = f" of {card.images:,}" if card.images else ""
+        table.add_row(name, f"{found:,}{complete}" if found else "none", card.title)
+    results.print(table)
+    log.info("Looked in %s. Set GCPL_MED_DATA to look elsewhere.", folder.parent.absolute())
+
+
+@datasets.command("fetch")
+def fetch_dataset(name: Annotated[str, typer.Argument(metavar="NAME")], data: Data = None) -> None:
+    """Download a data set from its own source, or print the steps where that is done by hand."""
+    from gcpl_med.data.cards import default_folder, load_card
+    from gcpl_med.data.fetch import fetch
+    from gcpl_med.data.fractals import generate
+
+    card, folder = load_card(name), data or default_folder(name)
+    results.print(f"{card.title}\nLicence: {card.licence}\nCredit: {card.credit}\nFolder: {folder}")
+    if card.steps:
+        results.print(f"There is no direct download.\n{card.steps.rstrip()}")
+        return
+    if name == "fractals_generated":
+        generate(folder)
+    else:
+        fetch(card, folder)
+    results.print(f"{name} is ready.")
+
+
+@app.command()
+def split(
+    dataset: Annotated[str, typer.Option(help="A name from `gcpl-med datasets list`.")],
+    shots: Annotated[
+        str | None,
+        typer.Option(metavar="K|all", help="Labelled images a class. Default: 16; all for custom."),
+    ] = None,
+    data: Data = None,
+    labels: Labels = None,
+    seed: int = 0,
+    protocol: Protocol = None,
+    out: Annotated[Path | None, typer.Option(help="Default: splits/NAME.json.")] = None,
+) -> None:
+    """Draw the shots, the unlabelled pool and the test side of a data set."""
+    from gcpl_med.data.cards import data_folder
+    from gcpl_med.data.splits import check_options, draw_split, parse_shots, read_dataset
+
+    count = parse_shots(shots or ("all" if dataset == "custom" else "16"))
+    protocol = protocol or "grouped"
+    check_options(count, protocol)
+    out = _file_to_write(out or Path("splits", f"{dataset}.json"), labels)
+    collection = read_dataset(dataset, data_folder(dataset, data), labels)
+    drawn = draw_split(collection, count, seed, protocol)
+    drawn.save(out)
+
+    table = Table("Class", "Training", "Test", "Test groups", box=None, pad_edge=False)
+    for label, name in enumerate(drawn.classes):
+        trained = sum(item.label == label for item in drawn.training)
+        groups = [item.group for item in drawn.test if item.label == label]
+        table.add_row(name, *map(str, (trained, len(groups), len(set(groups)))))
+    results.print(table)
+    results.print(
+        f"Wrote {out}: {len(drawn.training):,} training, {len(drawn.unlabeled):,} unlabelled and "
+        f"{len(drawn.test):,} test images ({protocol}, seed {seed})."
+    )
+    if protocol == "paper":
+        log.warning("This split is image-level: one patient or picture may be on both sides.")
+    if collection.unreadable:
+        raise typer.Exit(SOME_UNREADABLE)
+
+
+@app.command()
+def audit(
+    data: Annotated[Path, typer.Option(help="The folder of images.")],
+    out: Annotated[
+        Path, typer.Option(help="The CSV of path and group. A page of examples goes beside it.")
+    ] = Path("audit.csv"),
+    split: Annotated[
+        Path | None, typer.Option(help="Also count the copies that cross this split.")
+    ] = None,
+    labels: Labels = None,
+    dataset: Annotated[
+        str | None,
+        typer.Option(
+            help="Read labels in this data set's layout. Default: the split's, or custom."
+        ),
+    ] = None,
+) -> None:
+    """Find copies of one picture: exact, re-encoded, flipped, rotated, resized or cropped."""
+    from gcpl_med.data.audit import audit_folder
+    from gcpl_med.data.cards import NAMES
+    from gcpl_med.data.splits import Split
+
+    page = _file_to_write(out, labels, split).with_suffix(".html")
+    if page == out:
+        raise GcplError(f"--out names the table, so it should end in .csv, not {out.suffix}.")
+    drawn = Split.load(split) if split else None
+    layout = dataset or (drawn.dataset if drawn and drawn.dataset in NAMES else "custom")
+    found = audit_folder(data, layout, labels, drawn)
+    found.save_table(out)
+    found.save_page(page)
+    results.print(*found.findings(), f"Wrote {out} and {page}.", sep="\n")
+    if found.copies.unreadable:
+        raise typer.Exit(SOME_UNREADABLE)
+
+
+def _file_to_write(out: Path, *inputs: Path | None) -> Path:
+    if out.is_dir():
+        raise GcplError(f"{out} is a folder. Give --out the name of a file.")
+    if any(path and path.resolve() == out.resolve() for path in inputs):
+        raise GcplError(f"{out} is an input of this command. Give --out another name.")
+    return out
