@@ -2,7 +2,7 @@ title: Corn seed defects (Cornseeds)
 classes: [discolored, pure, broken, silkcut]
 template: "A photo of {} corn seed."
 initializer: seed
-images: 17799
+images: 17801
 grouped_by: seed
 licence: Non-commercial research
 credit: Nagar et al., arXiv 2110.00777

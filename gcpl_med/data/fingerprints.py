@@ -10,7 +10,7 @@ SIDE = 96  # of a square with the thumbnail's area
 KEYPOINTS = 64
 FEWEST_AGREEING = 6
 LEAST_OVERLAP = 0.5
-FLAT = 0.3  # contrast in grey levels below which there is only rounding and compression noise
+FLAT = 1.5  # contrast in grey levels below which there is mostly compression noise
 
 # A SIFT descriptor is 4 × 4 cells of 8 directions. A flip reverses its rows and its directions.
 MIRRORED = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()

@@ -22,8 +22,7 @@ IMAGE_HEADINGS = (
 LABEL_HEADINGS = ("label", "(label|class)(name)?|labels", "diagnosis|dx|category|target|grade")
 GROUP_HEADING = "(group|patient|subject|case|lesion|slide|specimen)(id|no|nr|number|name)?|mrn"
 NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "?", "unlabeled", "unlabelled"}
-MARKED = {"1", "true", "yes", "x"}
-UNMARKED = {"0", "false", "no", ""}
+MARKS = {"true": True, "yes": True, "x": True, "false": False, "no": False, "": False}
 
 
 class LabelRow(NamedTuple):
@@ -43,7 +42,7 @@ class Columns:
 
 def fold(text: str) -> str:
     """Text without the differences that people do not see or mean."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def read_labels(path: Path) -> list[LabelRow]:
@@ -52,12 +51,12 @@ def read_labels(path: Path) -> list[LabelRow]:
     labels = [_label(path, header, row, columns) for row in rows]
     spelling: dict[str, str] = {}
     for label, _ in Counter(filter(None, labels)).most_common():
-        spelling.setdefault(fold(label), label)
+        spelling.setdefault(fold(label).rstrip("."), label)
     return [
         LabelRow(
             number,
             cells[columns.image],
-            label and spelling[fold(label)],
+            label and spelling[fold(label).rstrip(".")],
             tuple((at, key) for at in columns.groups if (key := _key(cells[at])) not in NO_VALUE),
         )
         for (number, cells), label in zip(rows, labels, strict=True)
@@ -105,8 +104,9 @@ def _choose_columns(path: Path, header: list[str], rows: list[Row]) -> Columns:
     one_hot = []
     if not labels:
         for at, heading in enumerate(header):
-            marks = {_key(cells[at]) for _, cells in rows}
-            if heading and at not in images + groups and marks <= MARKED | UNMARKED:
+            marks = [_mark(cells[at]) for _, cells in rows if cells[at]]
+            # A stray cell must stop the reading at its row, not hide the whole class.
+            if heading and at not in images + groups and marks.count(None) < len(marks) / 2:
                 one_hot.append(at)
         if len(one_hot) < 2:
             raise GcplError(
@@ -123,18 +123,30 @@ def _choose_columns(path: Path, header: list[str], rows: list[Row]) -> Columns:
 
 def _label(path: Path, header: list[str], row: Row, columns: Columns) -> str | None:
     number, cells = row
-    if any("\n" in cell and cell.count(",") + cell.count(";") > 1 for cell in cells[:2]):
-        raise GcplError(f"{path}, row {number}, runs over several lines. Close its quote.")
     if columns.label is not None:
-        label = _whole(cells[columns.label])
+        label = _whole(" ".join(cells[columns.label].split()))
         return None if fold(label) in NO_VALUE else label
-    marked = [header[at] for at in columns.one_hot if _key(cells[at]) in MARKED]
+    for at in columns.one_hot:
+        if _mark(cells[at]) is None:
+            raise GcplError(
+                f"{path}, row {number}, has {cells[at]!r} in the class column {header[at]!r}. "
+                "Write 0 or 1 there, or remove the row."
+            )
+    marked = [header[at] for at in columns.one_hot if _mark(cells[at])]
     if len(marked) > 1:
         raise GcplError(
             f"{path}, row {number}, marks several classes: {some(marked)}. "
             "Mark one class a row, and remove columns of 0 and 1 that are not classes."
         )
     return marked[0] if marked else None
+
+
+def _mark(cell: str) -> bool | None:
+    """Whether a cell of a one-hot column is set, or None if it is no such cell."""
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return MARKS.get(fold(cell))
 
 
 def _whole(cell: str) -> str:

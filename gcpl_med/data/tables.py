@@ -29,7 +29,15 @@ def readings(path: Path) -> list[list[Row]]:
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         return _sheets(path)
     text = _text(path)
-    return [_split(path, text, delimiter) for delimiter in DELIMITERS]
+    tables, errors = [], []
+    for delimiter in filter(text.__contains__, DELIMITERS):
+        try:
+            tables.append(_split(path, text, delimiter))
+        except GcplError as error:  # quotes make sense only with the right delimiter
+            errors.append(error)
+    if errors and not tables:
+        raise errors[0]
+    return tables
 
 
 def _text(path: Path) -> str:
@@ -40,10 +48,14 @@ def _text(path: Path) -> str:
 
 
 def _split(path: Path, text: str, delimiter: str) -> list[Row]:
+    # Without `strict`, an unclosed quote silently swallows all the rows after it.
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows: list[list[str]] = []
     try:
-        return _tidy([*csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)])
+        rows.extend(reader)
     except csv.Error as error:
-        raise GcplError(f"{path} is not a table ({error}). Look for an unclosed quote.") from None
+        raise GcplError(f"{path}, row {len(rows) + 1}: {error}. Check its quotes.") from None
+    return _tidy(rows)
 
 
 def _sheets(path: Path) -> list[list[Row]]:
