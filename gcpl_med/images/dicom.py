@@ -23,7 +23,7 @@ def read_dicom(file: BinaryIO) -> np.ndarray:
     file.seek(0)
     dicom = pydicom.dcmread(file)
     if not any(element in dicom for element in PIXEL_ELEMENTS):
-        raise RefusalError("this DICOM file has no pixel data")
+        raise RefusalError("this DICOM file has no pixel data, or is cut short")
     try:
         stored = dicom.pixel_array  # YBR is RGB already
     except (RuntimeError, NotImplementedError):
