@@ -4,11 +4,12 @@ import csv
 import json
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 _PACKAGE = Path(__file__).parent
 # The folder of bundles/ and datasets/: inside an installed wheel, or the root of a checkout.
@@ -23,13 +24,18 @@ def cache_dir() -> Path:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic(path: Path, replace_folder: bool = False) -> Iterator[Path]:
     """Yield a scratch path, for a file or a folder, that becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield scratch
-        scratch.replace(path)
+        if replace_folder and path.is_dir():  # a full folder cannot be renamed over
+            old = path.rename(scratch.with_name(f"{scratch.name}-old"))
+            scratch.replace(path)
+            shutil.rmtree(old)
+        else:
+            scratch.replace(path)
     finally:
         if scratch.is_dir():
             shutil.rmtree(scratch)
@@ -57,6 +63,12 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         atomic(path) as scratch,
         scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as out,
     ):
-        writer = csv.writer(out)
-        writer.writerow(map(as_cell, header))
-        writer.writerows(map(as_cell, row) for row in rows)
+        print_csv(header, rows, out)
+
+
+def print_csv(
+    header: Sequence[str], rows: Iterable[Sequence[object]], out: TextIO | None = None
+) -> None:
+    writer = csv.writer(out or sys.stdout, lineterminator="\r\n" if out else "\n")
+    writer.writerow(map(as_cell, header))
+    writer.writerows(map(as_cell, row) for row in rows)

@@ -1,0 +1,1 @@
+"""Frozen models, each in two parts: an Encoder and a Denoiser."""

@@ -1,0 +1,1 @@
+"""A latent diffusion model over a vision encoder's features, small enough for a laptop."""

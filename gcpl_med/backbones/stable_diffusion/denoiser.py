@@ -1,0 +1,113 @@
+"""Stable Diffusion as a Denoiser: a class prompt is one or more tokens in a template."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from diffusers import DDIMScheduler
+from torch import Tensor
+
+from gcpl_med.backbones.stable_diffusion.encoder import VaeEncoder
+from gcpl_med.backbones.stable_diffusion.text import TemplateEncoder
+from gcpl_med.backbones.stable_diffusion.unet import SharedUNet
+from gcpl_med.errors import GcplError
+from gcpl_med.progress import track
+from gcpl_med.settings import Settings
+
+_DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+# Generous bytes a latent pixel for one UNet call in fp32, without and with gradients.
+_BYTES_A_PIXEL = {False: 80_000, True: 1_000_000}
+_CPU_BYTES = 2**31
+_GUIDANCE, _SAMPLING_STEPS = 7.5, 30
+
+
+class StableDiffusion:
+    def __init__(self, encoder: VaeEncoder, settings: Settings) -> None:
+        self.encoder, self.settings, self.device = encoder, settings, encoder.device
+        self.scheduler = DDIMScheduler.from_pretrained(
+            encoder.folder / "scheduler", clip_sample=False
+        )
+        if (kind := self.scheduler.config.prediction_type) not in ("epsilon", "v_prediction"):
+            raise GcplError(f"This model predicts {kind!r}; expected epsilon or v_prediction.")
+        self.alphas_cumprod = self.scheduler.alphas_cumprod.to(self.device)
+        self.text = TemplateEncoder(
+            encoder.folder, settings.template, settings.vectors, self.device
+        )
+        self._unets: dict[torch.dtype, SharedUNet] = {}
+        if self.device.type == "cuda":
+            torch.set_float32_matmul_precision("high" if settings.tf32 else "highest")
+            torch.backends.cudnn.allow_tf32 = settings.tf32
+
+    @property
+    def unet(self) -> SharedUNet:
+        """The UNet in the precision for training or for scoring, whichever is under way."""
+        settings, training = self.settings, torch.is_grad_enabled()
+        dtype = _DTYPES[settings.precision if training else settings.scoring_precision]
+        on_cuda = self.device.type == "cuda"
+        if dtype == torch.float16 and not on_cuda:  # CPUs emulate it, many times slower
+            dtype = torch.float32
+        if dtype not in self._unets:
+            compile = settings.compile and on_cuda
+            self._unets = {dtype: SharedUNet(self.encoder.folder, dtype, self.device, compile)}
+        return self._unets[dtype]
+
+    def fit(self, latents: Tensor, views: Tensor) -> Self:
+        return self  # it comes pretrained
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {}
+
+    def with_state(self, state: dict[str, Tensor]) -> Self:
+        return self
+
+    def capacity(self) -> int:
+        unet, on_cuda = self.unet, self.device.type == "cuda"
+        # Total, not free memory: a resumed run must divide its batches as before.
+        weights = sum(parameter.nbytes for parameter in unet.unet.parameters())
+        room = torch.cuda.mem_get_info()[1] * 0.7 - weights if on_cuda else _CPU_BYTES
+        pixels = (self.encoder.size // self.encoder.stride) ** 2
+        each = pixels * _BYTES_A_PIXEL[torch.is_grad_enabled()] * unet.dtype.itemsize / 4
+        return max(min(int(room / each), 2**18 // pixels, 256), 1)
+
+    def clean(self, latents: Tensor) -> tuple[Tensor, Tensor]:
+        return latents[:, 0], latents[:, 1]
+
+    def start_prompts(self, clean: Sequence[Tensor]) -> Tensor:
+        return self.text.initial(self.settings.initializer).repeat(len(clean), 1, 1)
+
+    def times(self, quantiles: Tensor) -> Tensor:
+        return (quantiles.double() * len(self.alphas_cumprod)).long()
+
+    def schedule(self, t: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        signal = self.alphas_cumprod[t]
+        return signal.sqrt(), (1 - signal).sqrt(), torch.ones_like(signal)
+
+    def condition(self, prompts: Tensor) -> Tensor:
+        return self.unet.keys_and_values(self.text.with_tokens(prompts))
+
+    def condition_on_names(self, names: Sequence[str]) -> Tensor:
+        return self.unet.keys_and_values(self.text.with_names(names))
+
+    def predict_noise(self, noisy: Tensor, t: Tensor, conditions: Tensor) -> Tensor:
+        output = self.unet(noisy, t, conditions)
+        if self.scheduler.config.prediction_type == "epsilon":
+            return output
+        alpha, sigma, _ = self.schedule(t.view(-1, 1, 1, 1, 1))
+        return alpha * output + sigma * noisy[:, None]
+
+    @torch.no_grad()
+    def draw(self, prompts: Tensor, count: int, seed: int) -> Tensor:
+        """DDIM with classifier-free guidance. Every class starts from the same noise."""
+        vae, side = self.encoder.vae, self.encoder.size // self.encoder.stride
+        shape = count, vae.config.latent_channels, side, side
+        start = torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(self.device)
+        empty = self.unet.keys_and_values(self.text.empty())[0]
+        self.scheduler.set_timesteps(_SAMPLING_STEPS, self.device)
+        rows = []
+        for condition in track(self.condition(prompts), "Drawing"):
+            x, pair = start, torch.stack([empty, condition]).expand(count, -1, -1, -1)
+            for t in self.scheduler.timesteps:
+                plain, steered = self.unet(x, t.expand(count), pair).unbind(1)
+                x = self.scheduler.step(plain + _GUIDANCE * (steered - plain), t, x).prev_sample
+            rows.append(vae.decode(x / vae.config.scaling_factor).sample.cpu())
+        return (torch.stack(rows) / 2 + 0.5).clamp(0, 1)

@@ -1,0 +1,42 @@
+"""The device to compute on, and the other processes that torchrun may have started."""
+
+import os
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+
+from gcpl_med.errors import GcplError
+
+T = TypeVar("T")
+
+
+def pick_device(name: str | torch.device = "auto") -> torch.device:
+    """The named device, or CUDA when present. Under torchrun, also joins the other processes."""
+    if name == "auto":
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise GcplError(f"Device {name!r} is not available here. Use --device cpu.") from error
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    return device
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def gather(value: T) -> list[T]:
+    """Every process's value, in the order of their ranks."""
+    values = [value] * world_size()
+    if len(values) > 1:
+        dist.all_gather_object(values, value)
+    return values

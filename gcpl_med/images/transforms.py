@@ -1,0 +1,73 @@
+"""MONAI transforms. A picture is a float tensor [3, H, W] with values from 0 to 1."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import RandomizableTransform, Transform
+from torch import Tensor
+from torch.nn import functional as F
+
+from gcpl_med.errors import unknown
+from gcpl_med.images.reader import read_image
+
+Source = Path | np.ndarray  # an image file, or its [H, W, 3] bytes
+
+
+class ReadImage(Transform):
+    """Any supported file as an upright RGB picture. MONAI's LoadImage turns and miscolours some."""
+
+    def __call__(self, source: Source | str) -> Tensor:
+        pixels = source if isinstance(source, np.ndarray) else read_image(Path(source))
+        return torch.from_numpy(np.divide(pixels, 255, dtype=np.float32)).permute(2, 0, 1)
+
+
+class CenterSquare(Transform):
+    """The largest square in the middle of a picture."""
+
+    def __call__(self, picture: Tensor) -> Tensor:
+        height, width = picture.shape[1:]
+        side = min(height, width)
+        top, left = (height - side) // 2, (width - side) // 2
+        return picture[:, top : top + side, left : left + side]
+
+
+class Albumentation(RandomizableTransform):
+    """One albumentations transform by name, seeded from MONAI's random state on every call."""
+
+    def __init__(self, name: str, **options: Any) -> None:
+        import albumentations  # slow to import, and prediction does not need it
+
+        super().__init__()
+        if not hasattr(albumentations, name):
+            raise unknown("albumentations transform", name, dir(albumentations))
+        self.transform = getattr(albumentations, name)(**{"p": 1.0, **options})
+
+    def __call__(self, picture: Tensor) -> Tensor:
+        self.transform.set_random_seed(int(self.R.randint(2**31)))
+        image = np.ascontiguousarray(picture.permute(1, 2, 0).numpy())
+        changed = np.ascontiguousarray(self.transform(image=image)["image"])
+        return torch.from_numpy(changed).permute(2, 0, 1)
+
+
+class RandStain(RandomizableTransform):
+    """Scale the haematoxylin and the eosin of an H&E picture, each by up to ±`strength`."""
+
+    # Optical densities of haematoxylin, eosin and the rest: Ruifrok and Johnston, 2001.
+    STAINS = torch.tensor([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
+
+    def __init__(self, strength: float = 0.2) -> None:
+        super().__init__()
+        self.strength = strength
+
+    def __call__(self, picture: Tensor) -> Tensor:
+        gains = torch.from_numpy(1 + self.strength * self.R.uniform(-1, 1, 3)).float()
+        restain = self.STAINS.inverse() @ gains.diag() @ self.STAINS
+        log_light = picture.clamp(min=1 / 255).log()
+        return torch.einsum("chw,cd->dhw", log_light, restain).exp().clamp(max=1)
+
+
+def resize(picture: Tensor, side: int) -> Tensor:
+    """The whole picture as a square, bicubic."""
+    return F.interpolate(picture[None], (side, side), mode="bicubic", antialias=True)[0].clamp(0, 1)
