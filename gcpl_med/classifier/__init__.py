@@ -1,0 +1,1 @@
+"""From denoising errors to calibrated, checked decisions."""

@@ -1,0 +1,76 @@
+"""The diffusion classifier: p(c | x) ∝ p(c) · exp(−E[e(x, t, ε, c)] / temperature)."""
+
+from functools import partial
+
+import torch
+from monai.inferers import Inferer
+from torch import Tensor
+
+from gcpl_med.classifier.race import Budget, race
+from gcpl_med.errors import GcplError
+from gcpl_med.learning.losses import denoising_error
+from gcpl_med.learning.prompts import FixedPrompts
+from gcpl_med.settings import Settings
+from gcpl_med.store import seed_of
+
+
+def posterior(errors: Tensor, temperature: float = 1.0, prior: Tensor | None = None) -> Tensor:
+    """[B, C] probabilities. The paper's have temperature 1 and a uniform prior."""
+    logits = -errors.double() / temperature
+    return torch.softmax(logits if prior is None else logits + prior.log(), 1)
+
+
+class DiffusionClassifier(Inferer):
+    """Mean denoising errors. All images and classes meet the same draws of t and ε."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.budget = Budget(
+            settings.draws, settings.first_draws, settings.finalists, settings.error_rate
+        )
+        self.calls = 0  # noise predictions so far
+        self._draws: tuple[Tensor, Tensor] | None = None
+
+    @torch.no_grad()
+    def __call__(self, inputs: Tensor, network: FixedPrompts) -> Tensor:  # type: ignore[override]
+        """[B, ...] latents to [B, C] errors."""
+        clean = network.denoiser.clean(inputs)[0].to(network.denoiser.device)
+        measure = partial(self.measure, network, clean)
+        errors = race(measure, len(clean), len(network.table), self.budget)
+        if not errors.isfinite().all():
+            raise GcplError("The errors overflowed. Train with --set scoring_precision=fp32.")
+        return errors
+
+    def draws(self, clean: Tensor) -> tuple[Tensor, Tensor]:
+        """The quantiles of t, and the noises."""
+        if self._draws is None:
+            generator = torch.Generator().manual_seed(seed_of(self.settings.seed, "scoring"))
+            quantiles = self.budget.quantiles()
+            noise = torch.randn(len(quantiles), *clean.shape[1:], generator=generator)
+            if self.settings.antithetic:  # ε and −ε at one t: for a linear denoiser, ε drops out
+                pairs = len(quantiles) // 2
+                noise[1::2], quantiles[1::2] = -noise[::2][:pairs], quantiles[::2][:pairs].clone()
+            self._draws = quantiles.to(clean.device), noise.to(clean.device)
+        return self._draws
+
+    def measure(self, network: FixedPrompts, clean: Tensor, alive: Tensor, draws: range) -> Tensor:
+        """[B, C, draws] errors, where the [B, C] mask is set."""
+        denoiser, (quantiles, noises) = network.denoiser, self.draws(clean)
+        capacity, alive = denoiser.capacity(), alive.to(clean.device)
+        errors = clean.new_zeros(*alive.shape, len(draws))
+        counts = alive.sum(1)
+        # Images with equally many classes left make a rectangular batch.
+        for count in counts[counts > 0].unique().tolist():
+            images = (counts == count).nonzero()[:, 0]
+            left = alive[images].nonzero()[:, 1].view(-1, count)
+            jobs = torch.arange(len(images) * len(draws), device=clean.device)
+            for job in jobs.split(max(capacity // count, 1)):
+                row, draw = job // len(draws), job % len(draws)
+                t, noise = denoiser.times(quantiles[draws.start + draw]), noises[draws.start + draw]
+                for classes in left[row].split(capacity, 1):
+                    predicted = network(clean[images[row]], t, noise, classes)
+                    errors[images[row, None], classes, draw[:, None]] = denoising_error(
+                        predicted, noise, denoiser.schedule(t)[2], self.settings.norm
+                    )
+                    self.calls += classes.numel()
+        return errors.cpu()

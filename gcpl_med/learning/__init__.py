@@ -1,0 +1,1 @@
+"""Class prompts, and the losses that teach them."""

@@ -1,0 +1,1 @@
+"""The jobs that the command line, the bundles and MONAI Label all call."""

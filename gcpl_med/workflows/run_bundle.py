@@ -1,0 +1,44 @@
+"""The configs that make a run a MONAI bundle. gcpl-med itself never reads them."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from gcpl_med.files import write_json
+from gcpl_med.workflows.model import Model
+
+# Everything comes from run.json through load_run, so the runner cannot disagree with `predict`.
+_INFERENCE = {
+    "imports": ["$import pathlib"],
+    "bundle_root": ".",
+    "dataset_dir": ".",
+    "output_file": "predictions.csv",
+    "device": "auto",
+    "trained": {"_target_": "gcpl_med.load_run", "folder": "@bundle_root", "device": "@device"},
+    "network_def": "$@trained.model.network",
+    "inferer": "$@trained.model.inferer",
+    "dataset": {"_target_": "gcpl_med.workflows.run.list_inputs", "paths": ["@dataset_dir"]},
+    "evaluator": {
+        "_target_": "gcpl_med.workflows.evaluator.Predictor",
+        "model": "$@trained.model",
+        "dataset": "@dataset",
+        "network": "@network_def",
+        "inferer": "@inferer",
+    },
+    "run": ["$@evaluator.run().write_csv(pathlib.Path(@output_file), @dataset)"],
+}
+
+
+def write_inference_configs(folder: Path, model: Model) -> None:
+    metadata = {
+        "version": "1.0.0",
+        "monai_version": version("monai"),
+        "pytorch_version": version("torch"),
+        "numpy_version": version("numpy"),
+        "required_packages_version": {"gcpl-med": version("gcpl-med")},
+        "task": "Few-shot image classification",
+        # No class names here: MONAI would evaluate one that begins with $.
+        "description": f"{len(model.classes)} classes, {model.settings.name}. See run.json.",
+        "intended_use": "Research. Not a medical device.",
+    }
+    write_json(folder / "inference.json", _INFERENCE)
+    write_json(folder / "metadata.json", metadata)
