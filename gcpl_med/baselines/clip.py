@@ -1,0 +1,105 @@
+"""Zero-shot CLIP, and Tip-Adapter and Tip-Adapter-F (Zhang et al., ECCV 2022)."""
+
+import json
+from collections.abc import Sequence
+from itertools import product
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from transformers import CLIPModel, CLIPTokenizer
+
+from gcpl_med.backbones.weights import load_frozen, locate
+from gcpl_med.images.transforms import CenterSquare, resize
+from gcpl_med.learning.task import Examples
+from gcpl_med.store import digest
+
+WEIGHTS = "openai/clip-vit-base-patch32"
+LOGIT_SCALE = 100
+ALPHAS, BETAS = (0.5, 1, 2, 4, 8, 16, 32, 64), (1, 2, 3.5, 5.5, 8, 12, 20, 35, 50)
+EPOCHS, LEARNING_RATE, BATCH = 20, 1e-3, 256
+
+
+class Clip:
+    """An Encoder of unit vectors, which also embeds text."""
+
+    batch_size = 32
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        folder, revision = locate(name, None, ("*.json", "model.safetensors"))
+        self.model = load_frozen(CLIPModel, folder, device, attn_implementation="sdpa")
+        self.tokenizer, self.device = CLIPTokenizer.from_pretrained(folder), device
+        processor = json.loads((folder / "preprocessor_config.json").read_bytes())
+        self.mean, self.std = (
+            torch.tensor(processor[k])[:, None, None] for k in ("image_mean", "image_std")
+        )
+        self.identity = digest("clip", revision)
+
+    def prepare(self, picture: Tensor) -> Tensor:
+        square = resize(CenterSquare()(picture), self.model.config.vision_config.image_size)
+        return (square - self.mean) / self.std
+
+    def encode(self, batch: Tensor) -> Tensor:
+        pooled = self.model.vision_model(batch.to(self.device)).pooler_output
+        return F.normalize(self.model.visual_projection(pooled)).cpu()
+
+    def appearance(self, latents: Tensor) -> Tensor:
+        return latents
+
+    def encode_text(self, texts: Sequence[str]) -> Tensor:
+        tokens = self.tokenizer(list(texts), padding=True, truncation=True, return_tensors="pt")
+        pooled = self.model.text_model(**tokens.to(self.device)).pooler_output
+        return F.normalize(self.model.text_projection(pooled)).cpu()
+
+
+def zero_shot(features: Tensor, text: Tensor) -> Tensor:
+    return LOGIT_SCALE * features @ text.T
+
+
+def tip_logits(
+    prior: Tensor, affinity: Tensor, labels: Tensor, alpha: float, beta: float
+) -> Tensor:
+    """prior + α · exp(−β (1 − f Kᵀ)) L, where L holds the keys' labels, one-hot."""
+    votes = F.one_hot(labels, prior.shape[1]).float()
+    return prior + alpha * torch.exp(-beta * (1 - affinity)) @ votes
+
+
+def tip_adapter(examples: Examples, test: Tensor, text: Tensor, tuned: bool = False) -> Tensor:
+    """The keys are the labelled images, averaged over their views. Tip-Adapter-F tunes them."""
+    keys, labels = F.normalize(examples.views.mean(1)), examples.labels
+    alpha, beta = _search(examples, keys, text)
+    if tuned:
+        keys = tune_keys(examples, keys, text, alpha, beta)
+    return tip_logits(zero_shot(test, text), test @ keys.T, labels, alpha, beta)
+
+
+def _search(examples: Examples, keys: Tensor, text: Tensor) -> tuple[float, float]:
+    """The paper searches α and β on a validation set. Here each labelled image is left out."""
+    queries, labels = examples.views[:, 0], examples.labels
+    if labels.bincount().max() < 2:
+        return 1.0, 5.5  # the paper's starting values
+    prior, affinity = zero_shot(queries, text), (queries @ keys.T).fill_diagonal_(-torch.inf)
+
+    def quality(pair: tuple[float, float]) -> tuple[int, float]:
+        logits = tip_logits(prior, affinity, labels, *pair)
+        return int((logits.argmax(1) == labels).sum()), -F.cross_entropy(logits, labels).item()
+
+    return max(product(ALPHAS, BETAS), key=quality)
+
+
+def tune_keys(examples: Examples, keys: Tensor, text: Tensor, alpha: float, beta: float) -> Tensor:
+    """AdamW on a cosine schedule. An epoch shows every view of every labelled image."""
+    keys, labels = keys.clone().requires_grad_(), examples.labels
+    views, targets = examples.views.flatten(0, 1), labels.repeat_interleave(examples.views.shape[1])
+    generator = torch.Generator().manual_seed(0)
+    orders = (torch.randperm(len(views), generator=generator) for _ in range(EPOCHS))
+    batches = [rows for order in orders for rows in order.split(BATCH)]
+    optimiser = torch.optim.AdamW([keys], LEARNING_RATE, eps=1e-4)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, len(batches))
+    for rows in batches:
+        logits = tip_logits(zero_shot(views[rows], text), views[rows] @ keys.T, labels, alpha, beta)
+        optimiser.zero_grad()
+        F.cross_entropy(logits, targets[rows]).backward()
+        optimiser.step()
+        schedule.step()
+    return keys.detach()

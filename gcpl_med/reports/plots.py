@@ -1,0 +1,72 @@
+"""Figures. They use no global pyplot state, and never read a class name as mathematics."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from torch import Tensor
+
+from gcpl_med.files import atomic
+
+INK = "#1f5f8b"
+
+
+@contextmanager
+def figure(width: float, height: float) -> Iterator[Figure]:
+    style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+    with rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        yield Figure((width, height), layout="constrained")
+
+
+def save(canvas: Figure, path: Path, dpi: int = 150) -> None:
+    with atomic(path) as scratch:
+        canvas.savefig(scratch, dpi=dpi)
+
+
+def _in_percent(canvas: Figure, axes: Axes) -> str:
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    canvas.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+
+
+def reliability_diagram(bins: Sequence[Mapping[str, float]]) -> str:
+    confidence, accuracy = ([b[key] for b in bins] for key in ("confidence", "accuracy"))
+    most = max(b["images"] for b in bins)
+    with figure(4.2, 3.4) as canvas:
+        axes = canvas.subplots()
+        axes.plot([0, 1], [0, 1], "--", color="grey")
+        axes.plot(confidence, accuracy, color=INK)
+        axes.scatter(confidence, accuracy, [8 + 160 * b["images"] / most for b in bins], INK)
+        axes.set(xlabel="Stated confidence", ylabel="Accuracy")
+        return _in_percent(canvas, axes)
+
+
+def coverage_curve(points: Sequence[Mapping[str, float]]) -> str:
+    with figure(4.2, 3.4) as canvas:
+        axes = canvas.subplots()
+        axes.plot([p["coverage"] for p in points], [p["accuracy"] for p in points], color=INK)
+        axes.set(
+            xlabel="Share of images kept, most confident first", ylabel="Accuracy", xlim=(0, 1)
+        )
+        return _in_percent(canvas, axes)
+
+
+def save_grid(pictures: Tensor, names: Sequence[str], title: str, path: Path) -> None:
+    """[C, count, 3, S, S] pictures, one row a class."""
+    rows, columns = pictures.shape[:2]
+    with figure(1.5 * columns + 2, 1.5 * rows + 0.4) as canvas:
+        axes = canvas.subplots()
+        sheet = pictures.permute(0, 3, 1, 4, 2).flatten(0, 1).flatten(1, 2)
+        axes.imshow((sheet * 255).byte().numpy(), extent=(0, columns, rows, 0))
+        axes.set_yticks([row + 0.5 for row in range(rows)], names)
+        axes.set(xticks=[], title=title, frame_on=False)
+        save(canvas, path)

@@ -1,0 +1,1 @@
+"""Whole slides: tiles at the scale of training, classified into a tissue map."""

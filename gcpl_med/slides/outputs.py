@@ -1,0 +1,73 @@
+"""A tissue map as GeoJSON for QuPath, a picture and a table."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from matplotlib import colormaps
+from matplotlib.patches import Patch
+
+from gcpl_med.files import write_csv, write_text
+from gcpl_med.reports import plots
+from gcpl_med.slides.tissue_map import GLASS, TissueMap
+
+OPACITY, UNCERTAIN_OPACITY, MAX_THUMBNAIL = 0.6, 0.25, 2000
+
+
+def class_colours(count: int) -> np.ndarray:
+    """[count, 3] bytes."""
+    if count <= 10:
+        return colormaps["tab10"](np.arange(count), bytes=True)[:, :3]
+    return colormaps["turbo"](np.linspace(0, 1, count), bytes=True)[:, :3]
+
+
+def geojson(tissue: TissueMap) -> dict[str, Any]:
+    """One annotation a class, in full-resolution pixels."""
+    features, colours = [], class_colours(len(tissue.classes)).tolist()
+    for label, share in enumerate(tissue.shares()):
+        if share.tiles:
+            strips = [shapely.box(*np.round(box, 2)) for box in tissue.strips(label)]
+            properties = {
+                "objectType": "annotation",
+                "classification": {"name": share.name, "color": colours[label]},
+                "measurements": {
+                    "Share of tissue": share.share,
+                    "Tiles": share.tiles,
+                    "Uncertain tiles": share.uncertain,
+                },
+            }
+            geometry = shapely.union_all(strips).simplify(0).__geo_interface__
+            features.append({"type": "Feature", "geometry": geometry, "properties": properties})
+    return {"type": "FeatureCollection", "features": features}
+
+
+def write_map(tissue: TissueMap, out: Path) -> list[Path]:
+    """Not OUT.png, which may be the very picture that was mapped."""
+    picture, table = out.with_suffix(".map.png"), out.with_suffix(".shares.csv")
+    write_text(out, json.dumps(geojson(tissue)))
+    write_csv(table, ["class", "share", "mm2", "tiles", "uncertain_tiles"], tissue.shares())
+    _draw(tissue, picture)
+    return [out, picture, table]
+
+
+def _draw(tissue: TissueMap, path: Path) -> None:
+    colours, (rows, columns) = class_colours(len(tissue.classes)) / 255, tissue.labels.shape
+    opacity = np.where(tissue.uncertain, UNCERTAIN_OPACITY, OPACITY) * (tissue.labels != GLASS)
+    stride = max(tissue.overview.shape) // MAX_THUMBNAIL + 1
+    with plots.figure(11, float(np.clip(8 * rows / columns, 4, 11))) as canvas:
+        axes, extent = canvas.subplots(), (0, columns, rows, 0)
+        axes.imshow(tissue.overview[::stride, ::stride], extent=extent)
+        axes.imshow(
+            np.dstack([colours[tissue.labels], opacity]), extent=extent, interpolation="nearest"
+        )
+        axes.set_axis_off()
+        canvas.legend(
+            [Patch(color=colour) for colour in colours],
+            [f"{share.share:.1%} {share.name}" for share in tissue.shares()],
+            title="Share of tissue\n(faint: uncertain)",
+            loc="outside right upper",
+            frameon=False,
+        )
+        plots.save(canvas, path)
