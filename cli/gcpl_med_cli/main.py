@@ -1,22 +1,15 @@
-"""The entry point: messages to standard error, and refusals without a traceback."""
+"""The entry point: refusals end in one message, without a traceback."""
 
-import logging
 import sys
 
 from gcpl_med.errors import GcplError
 from gcpl_med.progress import console, log
+from gcpl_med_cli import data, first_steps, runs  # noqa: F401  (they add their commands to the app)
 from gcpl_med_cli.app import REFUSED, app
 
 
-class _Messages(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        warning = record.levelno >= logging.WARNING
-        console.print(record.getMessage(), style="yellow" if warning else None)
-
-
 def main() -> None:
-    log.handlers, log.propagate = [_Messages()], False
-    log.setLevel(logging.INFO)
+    log.propagate = False
     try:
         app(prog_name="gcpl-med")
     except (GcplError, OSError) as error:
