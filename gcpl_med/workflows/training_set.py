@@ -88,6 +88,12 @@ def unlabelled_pool(split: Split, limit: int) -> list[Item]:
     return sorted(split.unlabeled, key=lambda item: digest(item.image))[:limit]
 
 
+def augmented_views(settings: Settings, augmentation: Compose, labelled: int) -> int:
+    """How many views a labelled image gets besides itself."""
+    most = settings.views - 1 if augmentation.transforms else 0
+    return min(most, max(_MAX_AUGMENTED // labelled, 1))
+
+
 def encode_examples(
     data: Data, latents: Latents, augmentation: Compose, settings: Settings
 ) -> tuple[Examples, Data]:
@@ -105,8 +111,7 @@ def encode_examples(
     pool = encode_readable(latents, data, unlabelled_pool(split, settings.max_unlabeled))
     encoded = torch.stack([*support.values(), *pool.values()])
     views = encoded[: len(labels), None]
-    count = min(settings.views - 1, max(_MAX_AUGMENTED // len(labels), 1))
-    if count and augmentation.transforms:
+    if count := augmented_views(settings, augmentation, len(labels)):
         paths = track(data.paths([*support]), "Encoding views")
         views = torch.cat(
             [views, torch.stack([latents.views(p, augmentation, count) for p in paths])], 1
