@@ -4,7 +4,7 @@ import sys
 
 from gcpl_med.errors import GcplError
 from gcpl_med.progress import console, log
-from gcpl_med_cli import data, first_steps, runs  # noqa: F401  (they add their commands to the app)
+from gcpl_med_cli import data, first_steps, label, runs  # noqa: F401  (they add their commands)
 from gcpl_med_cli.app import REFUSED, app
 
 
