@@ -73,16 +73,25 @@ class Journal:
     def labels(self) -> dict[str, str]:
         return {image: entry.label for image, entry in self.entries.items() if entry.label}
 
-    def add_classes(self, names: Iterable[str]) -> None:
+    def set_classes(self, names: Iterable[str]) -> None:
+        """These classes in this order, and then any others that have labels."""
         with self._lock:
-            classes = list(self.classes)
-            for name in (" ".join(name.split()) for name in names):
-                if name not in classes:
-                    _check_name(name, classes)
-                    classes.append(name)
-            with self._database as database:
-                database.executemany("INSERT OR IGNORE INTO classes VALUES (?)", zip(classes))
-            self.classes = classes
+            self._keep_classes([*names, *self.labels.values()])
+
+    def add_class(self, name: str) -> None:
+        with self._lock:
+            self._keep_classes([*self.classes, name])
+
+    def _keep_classes(self, names: list[str]) -> None:
+        classes = list(dict.fromkeys(" ".join(name.split()) for name in names))
+        for at, name in enumerate(classes):
+            _check_name(name, classes[:at])
+        if len(classes) < 2:
+            raise GcplError("Two or more classes are needed. Give --classes a,b,c, or --run.")
+        with self._database as database:
+            database.execute("DELETE FROM classes")
+            database.executemany("INSERT INTO classes VALUES (?)", zip(classes))
+        self.classes = classes
 
     def check(self, labels: Iterable[str | None]) -> None:
         for label in labels:
@@ -112,4 +121,4 @@ def _check_name(name: str, classes: list[str]) -> None:
         raise GcplError(f"In a table, {name!r} means no label. Choose another name for the class.")
     for other in classes:
         if fold(other).rstrip(".") == fold(name).rstrip("."):
-            raise GcplError(f"There is already a class {other!r}. Use it, or a different name.")
+            raise GcplError(f"{name!r} and {other!r} would be one class. Use one spelling.")

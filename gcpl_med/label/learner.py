@@ -1,14 +1,17 @@
 """Encodes the images, retrains the prompts as labels come, and says what it then believes."""
 
+import math
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import islice
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from gcpl_med.errors import UnreadableImageError
+from gcpl_med.classifier.inferer import posterior
+from gcpl_med.errors import GcplError, UnreadableImageError
 from gcpl_med.label.catalogue import Catalogue
 from gcpl_med.label.choosing import Coverage, doubt_of
 from gcpl_med.label.journal import Journal
@@ -21,8 +24,10 @@ from gcpl_med.workflows.training_set import Recipe, augmented_views
 
 POOL = 5000  # unlabelled images in play at once; it bounds the memory and the time of a step
 QUEUE = 32
-ENCODING_SECONDS = 1.5  # between two looks at the labels
+ENCODING_SECONDS = 1.0  # between two looks at the labels
 REFIT_SHARE, REFIT_LABELS = 0.05, 8
+RECALIBRATE = 1.3  # times the labels of the last calibration
+EXPLORING_SHOTS = 4  # labels a class, after which one that has not turned up is not waited for
 
 
 @dataclass(frozen=True)
@@ -50,20 +55,25 @@ class Learner:
     ) -> None:
         self.recipe, self.catalogue, self.journal, self.start = recipe, catalogue, journal, start
         self.backbone = recipe.backbone()
+        encoder = self.backbone.latents.encoder
+        if start and start.backbone.latents.encoder.identity != encoder.identity:
+            raise GcplError("Those settings change the run's encoder. Drop them, or drop --run.")
         self.beliefs = Beliefs(model=start)
         self.latents: dict[str, Tensor] = {}
         self.unreadable: dict[str, str] = {}
         self.waiting = min(len(catalogue.images), POOL)  # images still to encode
         self._views: dict[str, Tensor] = {}
         self._fitted: dict[str, int] = {}  # the rows of the images that the denoiser was fitted to
-        self._fitted_labels = self._believed = 0
+        self._fitted_labels = self._calibrated_labels = self._believed = 0
 
     def step(self) -> bool:
         """Do the next few seconds of work. False if there was none."""
-        encoded = self._encode()
-        labels = self.journal.labels
-        if any(map(self._pending, labels)):  # a label has just come, or a restart found many
-            return True
+        entries, files = self.journal.entries, self.catalogue.images
+        pool = islice((i for i in files if i not in entries and i not in self.unreadable), POOL)
+        wanted = self._unencoded(pool)
+        self.waiting = len(wanted) - self._encode(wanted, ENCODING_SECONDS)
+        labels, encoded = self.journal.labels, bool(wanted)
+        self._encode(self._unencoded(labels))
         usable = {image: label for image, label in labels.items() if self._ready(image)}
         images = [*usable, *(i for i in self.latents if i not in usable and self._ready(i))]
         if not images:
@@ -79,7 +89,7 @@ class Learner:
             self._coverage = Coverage(self.backbone.denoiser.clean(latents)[0])
             self._fitted = {image: row for row, image in enumerate(images)}
             self._fitted_labels = len(usable)
-        self._believe(labels, examples, images, latents)
+        self._believe(labels, self._train(examples, hurry=refit), images, latents)
         return True
 
     def latent(self, image: str) -> Tensor:
@@ -90,27 +100,23 @@ class Learner:
     def _ready(self, image: str) -> bool:
         return image in self.latents and image in self.catalogue.images
 
-    def _pending(self, image: str) -> bool:
-        done = image in self.latents or image in self.unreadable
-        return not done and image in self.catalogue.images
+    def _unencoded(self, images: Iterable[str]) -> dict[str, Path]:
+        files, done = self.catalogue.images, self.latents.keys() | set(self.unreadable)
+        return {image: files[image] for image in images if image in files and image not in done}
 
-    def _encode(self) -> bool:
-        files, entries = self.catalogue.images, self.journal.entries
-        pool = islice((i for i in files if i not in entries and i not in self.unreadable), POOL)
-        wanted = [image for image in (*entries, *pool) if image in files and self._pending(image)]
-        self.waiting, size = len(wanted), self.backbone.latents.encoder.batch_size
-        deadline = time.monotonic() + ENCODING_SECONDS
-        results = zip(wanted, self.backbone.latents.each([files[i] for i in wanted]), strict=True)
+    def _encode(self, files: dict[str, Path], seconds: float = math.inf) -> int:
+        """Whole batches until the time is up. Returns how many images that was."""
+        deadline, latents = time.monotonic() + seconds, self.backbone.latents
+        results = zip(files, latents.each([*files.values()]), strict=True)
         for done, (image, latent) in enumerate(results, start=1):
             if isinstance(latent, UnreadableImageError):
                 self.unreadable[image] = latent.reason
                 log.warning(f"{latent}. It is left out.")
             else:
                 self.latents[image] = latent
-            self.waiting -= 1
-            if done % size == 0 and time.monotonic() > deadline:
-                break
-        return bool(wanted)
+            if done % latents.encoder.batch_size == 0 and time.monotonic() > deadline:
+                return done
+        return len(files)
 
     def _should_refit(self, images: list[str], labelled: int) -> bool:
         """Fitting the denoiser is the slow part, so it waits for many more images or labels."""
@@ -147,19 +153,30 @@ class Learner:
                 self._views[image] = torch.stack([self.latents[image]] * count)
         return self._views[image][:count]
 
+    def _train(self, examples: Examples, hurry: bool) -> Model | None:
+        """Calibration trains once more for each fold, so most models keep the last temperature."""
+        needed = self.start.classes if self.start else []
+        if len(examples.classes) < 2 or not {*needed} <= {*examples.classes}:
+            return self.start
+        task, last, count = Task(self.backbone, examples), self.beliefs.model, len(examples.labels)
+        due = count >= RECALIBRATE * self._calibrated_labels and not hurry
+        if last and self.beliefs.support and not due:
+            model = fit_model(PromptTrainer(task.with_settings(folds=0)))
+            return replace(model, temperature=last.temperature)
+        self._calibrated_labels = count
+        return fit_model(PromptTrainer(task))
+
     def _believe(
-        self, labels: Mapping[str, str], examples: Examples, images: list[str], latents: Tensor
+        self, labels: Mapping[str, str], model: Model | None, images: list[str], latents: Tensor
     ) -> None:
-        model, support = self.start, []
-        if len(examples.classes) > 1 and {*(model.classes if model else ())} <= {*examples.classes}:
-            model = fit_model(PromptTrainer(Task(self.backbone, examples)))
-            support = images[: len(examples.labels)]
+        support = images[: len(model.support)] if model and model is not self.start else []
         doubt, probabilities = torch.ones(len(self._fitted)), {}
         if model:
-            shares = model.classify(latents).probabilities
+            shares = posterior(model.inferer(latents, model.network), model.temperature)
             probabilities = dict(zip(images, shares.tolist(), strict=True))
             # A model that lacks a class is sure and wrong of it, so its doubts are no guide.
-            if len(model.classes) == len(self.journal.classes):
+            classes = len(self.journal.classes)
+            if len(model.classes) == classes or len(labels) >= EXPLORING_SHOTS * classes:
                 doubts = dict(zip(images, doubt_of(shares).tolist(), strict=True))
                 doubt = torch.tensor([doubts.get(image, 0.0) for image in self._fitted])
         taken = [self._fitted[image] for image in self.journal.entries if image in self._fitted]

@@ -42,13 +42,13 @@ class Project:
         self.store, self.run, self.settings = (store or home).resolve(), run, settings or {}
         if self.store.is_relative_to(images) or images.is_relative_to(self.store):
             raise GcplError(f"The store {self.store} overlaps the images. Give --store elsewhere.")
-        recipe = self.recipe()
+        database, recipe = self.store / "labels.sqlite", self.recipe()
         self.store.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.journal = Journal(self.store / "labels.sqlite", images)
+        if not database.exists() and any(self.store.iterdir()):
+            raise GcplError(f"{self.store} holds other files. Give --store a new or empty folder.")
+        self.journal = Journal(database, images)
         self.catalogue = Catalogue(images, self.store)
-        self.journal.add_classes([*(run.classes if run else ()), *classes])
-        if len(self.journal.classes) < 2:
-            raise GcplError("Two or more classes are needed. Give --classes a,b,c, or --run.")
+        self.journal.set_classes([*(run.classes if run else ()), *classes] or self.journal.classes)
         if run:
             self._adopt_labels(run)
         if lost := self.journal.labels.keys() - self.catalogue.images.keys():

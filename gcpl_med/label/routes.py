@@ -109,7 +109,7 @@ def page_routes(project: Project) -> APIRouter:
 
     @router.post("/classes")
     def add_class(name: Annotated[str, Body(embed=True)]) -> None:
-        journal.add_classes([name])
+        journal.add_class(name)
 
     @router.get("/labels.csv")
     def table() -> FileResponse:

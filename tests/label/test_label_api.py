@@ -115,7 +115,7 @@ def test_a_server_path_is_never_an_image(server, shapes, images):
         ("PUT", "/datastore/image?image=x", {"files": {"file": b"text"}}, "Cannot read x"),
         ("DELETE", "/datastore/image?id=fern_11", {}, "never deletes"),
         ("POST", "/gcpl/labels", {"json": {"labels": {"fern_11": "fern", "fern_10": "x"}}}, "'x'"),
-        ("POST", "/gcpl/classes", {"json": {"name": "Fern"}}, "already a class"),
+        ("POST", "/gcpl/classes", {"json": {"name": "Fern"}}, "one spelling"),
         ("POST", "/infer/other?image=fern_11", {}, "no model 'other'"),
         ("POST", "/infer/gcpl?image=broken.png", {}, "Cannot read"),
         ("POST", "/infer/gcpl?session_id=1", {}, "no sessions"),

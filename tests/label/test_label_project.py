@@ -81,6 +81,11 @@ def test_a_run_brings_its_labels_once(open_project, trained):
     assert open_project((), run=trained).counts().total() == 11
 
 
+def test_a_run_keeps_its_encoder(open_project, trained):
+    with pytest.raises(GcplError, match="change the run's encoder"):
+        open_project((), run=trained, settings={"feature_size": 112})
+
+
 def test_a_shared_run_serves_until_every_class_has_a_label(open_project, trained, tmp_path):
     share_run(trained, tmp_path / "shared")
     manifest = tmp_path / "shared" / "run.json"
@@ -96,15 +101,22 @@ def test_a_shared_run_serves_until_every_class_has_a_label(open_project, trained
 def test_class_names_that_a_table_would_lose_are_refused(tmp_path, name):
     journal = Journal(tmp_path / "labels", tmp_path)
     with pytest.raises(GcplError):
-        journal.add_classes(["fern", name])
+        journal.set_classes(["fern", name])
     assert journal.classes == []
+
+
+def test_a_restart_drops_only_classes_without_labels(open_project):
+    project = open_project(["fern", "dargon"])
+    project.label({"fern_00": "fern"})
+    project.journal.close()
+    assert open_project(["dragon", "triangle"]).journal.classes == ["dragon", "triangle", "fern"]
 
 
 def test_a_store_belongs_to_one_server_one_folder_and_one_format(tmp_path):
     path, first, second = tmp_path / "labels", tmp_path / "first", tmp_path / "second"
     first.mkdir(), second.mkdir()
     with closing(Journal(path, first)) as journal:
-        journal.add_classes(["a"])
+        journal.set_classes(["a", "b"])
         journal.record({"x.png": Entry("a")})
         with pytest.raises(GcplError, match="Another server"):
             Journal(path, first)
@@ -131,6 +143,7 @@ def test_the_command_refuses_with_the_fix(cli, shapes, tmp_path, monkeypatch):
     assert "Two or more classes" in refusal("--classes", "one")
     assert "Give --store elsewhere" in refusal("--classes", "a,b", "--store", shapes / "labels")
     assert not (shapes / "labels").exists()
+    assert "holds other files" in refusal("--classes", "a,b", "--store", tmp_path)
     assert "not a folder" in refusal("--images", tmp_path / "absent")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "another --port" in refusal("--port", taken.getsockname()[1])
@@ -141,3 +154,17 @@ def test_the_command_refuses_with_the_fix(cli, shapes, tmp_path, monkeypatch):
     monkeypatch.setattr("gcpl_med_cli.label.version", absent)
     line = refusal().splitlines()[-1]
     assert " fastapi " in line and line.endswith("--no-deps monailabel==0.8.5")
+
+
+def test_an_address_beyond_loopback_gets_a_token(cli, shapes, tmp_path, monkeypatch):
+    def serve(slides, listener, token, ready):
+        tokens.append(token)
+        ready()
+
+    tokens, arguments = [], ("--images", shapes, "--classes", "a,b", "--store", tmp_path / "store")
+    monkeypatch.setattr("gcpl_med.label.server.serve", serve)
+    monkeypatch.setattr("gcpl_med_cli.label.LOOPBACK", ())  # the test itself stays on loopback
+    monkeypatch.delenv("GCPL_MED_TOKEN", raising=False)
+    status, out, error = cli("label", *arguments, "--port", 0)
+    assert (status, str(tmp_path / "store") in error) == (0, True)
+    assert len(tokens[0]) >= 32 and out.endswith(f"/?token={tokens[0]}\n")
