@@ -1,12 +1,17 @@
 """The device to compute on, and the other processes that torchrun may have started."""
 
+import atexit
 import os
+from collections.abc import Sequence
 from typing import TypeVar
 
 import torch
 import torch.distributed as dist
+from monai.data import partition_dataset
+from monai.utils import RankFilter
 
 from gcpl_med.errors import GcplError
+from gcpl_med.progress import log
 
 T = TypeVar("T")
 
@@ -23,6 +28,8 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        atexit.register(dist.destroy_process_group)
+        log.addFilter(RankFilter())
     return device
 
 
@@ -32,6 +39,12 @@ def rank() -> int:
 
 def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def own_share(items: Sequence[T]) -> list[T]:
+    """This process's part of the work."""
+    parts = min(world_size(), len(items))
+    return partition_dataset(items, num_partitions=parts)[rank()] if rank() < parts else []
 
 
 def gather(value: T) -> list[T]:

@@ -25,6 +25,7 @@ class _Messages(logging.Handler):
 
 log.addHandler(_Messages())
 log.setLevel(logging.INFO)
+log.propagate = False  # some libraries give the root logger a handler, which would repeat us
 
 
 def _estimator(description: str, total: float) -> Callable[[float], None]:

@@ -31,22 +31,22 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     compile: bool = True
 
     mpp: float | None = Field(None, gt=0)
-    views: int = Field(8, ge=1, le=64)
+    views: int = Field(6, ge=1, le=64)
     max_unlabeled: int = Field(4000, ge=0)
     template: str = Field("{}", pattern=r"^[^{}]*\{\}[^{}]*$")
     initializer: str = Field("image", pattern=r"\S")
     vectors: int = Field(1, ge=1)
     start: Literal["default", "shared"] = "default"
 
-    steps: int = Field(80, ge=0)
-    batch_size: int = Field(32, ge=1)
-    learning_rate: float = Field(0.1, gt=0)
+    steps: int = Field(60, ge=0)
+    batch_size: int = Field(48, ge=1)
+    learning_rate: float = Field(0.15, gt=0)
     lr_schedule: Literal["constant", "cosine"] = "cosine"
     weight_decay: float = Field(0.0, ge=0)
     compl_lambda: float = Field(0.005, ge=0)
     compl_classes: int | None = Field(None, ge=2)
-    beta: float = Field(1.0, ge=0)
-    tau: float = Field(0.05, gt=0)
+    beta: float = Field(3.0, ge=0)
+    tau: float = Field(0.15, gt=0)
     rivals: int = Field(11, ge=1)
 
     norm: Literal["l2", "l1"] = "l2"
@@ -83,6 +83,7 @@ _SD = {
     "method": "gcpl",
     "weights": SD_WEIGHTS,
     "scoring_precision": "fp16",
+    "views": 4,
     "max_unlabeled": 0,
     "steps": 500,
     "batch_size": 4,

@@ -3,13 +3,12 @@
 import sys
 
 from gcpl_med.errors import GcplError
-from gcpl_med.progress import console, log
+from gcpl_med.progress import console
 from gcpl_med_cli import data, first_steps, label, runs  # noqa: F401  (they add their commands)
 from gcpl_med_cli.app import REFUSED, app
 
 
 def main() -> None:
-    log.propagate = False
     try:
         app(prog_name="gcpl-med")
     except (GcplError, OSError) as error:

@@ -139,8 +139,8 @@ def predict(
     else:
         print_csv(predictions.header, predictions.rows(files))
     log.info(
-        f"{trained.model.settings.name} classified {len(files) - len(predictions.errors):,} images; "
-        f"{int(predictions.uncertain.sum()):,} are uncertain."
+        f"{trained.model.settings.name} classified {len(files) - len(predictions.errors):,} "
+        f"images; {int(predictions.uncertain.sum()):,} are uncertain."
     )
     if explain:
         from gcpl_med.reports.explanations import write_explanations

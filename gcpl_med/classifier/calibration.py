@@ -28,9 +28,9 @@ def hold_out(labels: Tensor, groups: Tensor, folds: int) -> list[Tensor]:
 def fit_temperature(errors: Tensor, labels: Tensor, held_out: bool) -> float:
     """Minimise the class-balanced cross-entropy of [N, C] errors.
 
-    The targets follow Laplace's rule: n successes justify (n + 1) / (n + 2), not certainty. Held-out
-    images all count. Images that the prompts were trained on count within their class only, so with
-    one shot a class even the support image gets two thirds.
+    The targets follow Laplace's rule: n successes justify (n + 1) / (n + 2), not certainty. All
+    held-out images count. Images that the prompts were trained on count within their class only, so
+    with one shot a class even the support image gets two thirds.
     """
     classes, counts = errors.shape[1], labels.bincount()[labels].double()
     trials = torch.full_like(counts, len(labels)) if held_out else counts

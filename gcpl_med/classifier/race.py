@@ -9,6 +9,7 @@ from scipy import stats
 from torch import Tensor
 
 FIRST_LOOK, GROWTH = 6, 1.4
+FREEDOM = 2 / 3  # degrees of freedom a draw, for a variance from successive differences
 
 # Given a [B, C] mask and a range of draws, the [B, C, draws] errors where the mask is set.
 Measure = Callable[[Tensor, range], Tensor]
@@ -32,7 +33,7 @@ class Budget:
         return sorted(looks)
 
     def quantiles(self) -> Tensor:
-        """Evenly spaced, in an order in which the first stage and every beginning are spread out."""
+        """Evenly spaced, and ordered so that the first stage, and any start, is spread out."""
         first = min(self.first_draws, self.draws)
         early = [int((place + 0.5) * self.draws / first) for place in range(first)]
         late = sorted(set(range(self.draws)) - set(early))
@@ -51,7 +52,7 @@ def race(measure: Measure, images: int, classes: int, budget: Budget) -> Tensor:
     it would lose over the whole budget. The error rate is divided among the looks. A dropped class
     scores what its leader finally scores, plus their mean difference.
     """
-    looks, rows = budget.looks(), torch.arange(images)
+    looks, quantiles, rows = budget.looks(), budget.quantiles(), torch.arange(images)
     errors = torch.zeros(images, classes, budget.draws)
     alive = torch.ones(images, classes, dtype=torch.bool)
     scores, drops, done = torch.zeros(images, classes), [], 0
@@ -68,8 +69,11 @@ def race(measure: Measure, images: int, classes: int, budget: Budget) -> Tensor:
         if count == budget.first_draws:
             lost |= means.argsort(dim=1, stable=True).argsort(1) >= budget.finalists
         if budget.error_rate and FIRST_LOOK <= count < budget.draws:
-            critical = stats.t.isf(budget.error_rate / (len(looks) - 1), count - 1)
-            standard_error = differences.std(2) * math.sqrt(1 / count - 1 / budget.draws)
+            critical = stats.t.isf(budget.error_rate / (len(looks) - 1), (count - 1) * FREEDOM)
+            # The draws are spread evenly over t, so a smooth trend in t adds no error to their
+            # mean. Only the scatter between draws at neighbouring t does.
+            steps = differences[..., quantiles[:count].argsort()].diff()
+            standard_error = (steps.square().mean(2) / 2 * (1 / count - 1 / budget.draws)).sqrt()
             lost |= gap > critical * standard_error
         drops.append((lost & alive, leader, gap))
         alive &= ~lost

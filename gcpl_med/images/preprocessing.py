@@ -9,13 +9,14 @@ from monai import transforms
 from torch import Tensor
 
 from gcpl_med.errors import GcplError
-from gcpl_med.images.transforms import CenterSquare, ReadImage, Source
+from gcpl_med.images.transforms import CenterSquare, MagnifyCenter, ReadImage, Source
 
 STORABLE: dict[str, type] = {
     kind.__name__: kind
     for kind in (
         ReadImage,
         CenterSquare,
+        MagnifyCenter,
         transforms.CenterScaleCrop,
         transforms.CenterSpatialCrop,
         transforms.Flip,

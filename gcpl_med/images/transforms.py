@@ -9,7 +9,7 @@ from monai.transforms import RandomizableTransform, Transform
 from torch import Tensor
 from torch.nn import functional as F
 
-from gcpl_med.errors import unknown
+from gcpl_med.errors import GcplError, unknown
 from gcpl_med.images.reader import read_image
 
 Source = Path | np.ndarray  # an image file, or its [H, W, 3] bytes
@@ -31,6 +31,25 @@ class CenterSquare(Transform):
         side = min(height, width)
         top, left = (height - side) // 2, (width - side) // 2
         return picture[:, top : top + side, left : left + side]
+
+
+class MagnifyCenter(Transform):
+    """Enlarge the middle `factor` times and squeeze the rim, for pictures of one centred subject.
+
+    Unlike a crop, it loses no part of a large lesion.
+    """
+
+    def __init__(self, factor: float = 2.0) -> None:
+        if not 1 <= factor <= 10:
+            raise GcplError(f"MagnifyCenter takes a factor from 1 to 10, not {factor}.")
+        self.factor = factor
+
+    def __call__(self, picture: Tensor) -> Tensor:
+        rows, columns = (torch.linspace(-1, 1, length) for length in picture.shape[1:])
+        grid = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), 2)
+        grid = torch.lerp(grid**3, grid, 1 / self.factor)
+        warped = F.grid_sample(picture[None], grid[None], "bicubic", "border", align_corners=True)
+        return warped[0].clamp(0, 1)
 
 
 class Albumentation(RandomizableTransform):

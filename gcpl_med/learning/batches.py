@@ -54,7 +54,7 @@ class Batches:
     def _draw(self, step: int, label: int) -> tuple[Tensor, Tensor, Tensor]:
         generator = self._generator(step, self.task.examples.classes[label])
         mean, deviation = self.task.clean[label]
-        rows = torch.randint(len(mean), (self.rounds,), generator=generator)
+        rows = torch.randperm(len(mean), generator=generator)[torch.arange(self.rounds) % len(mean)]
         posterior, noise = torch.randn(2, self.rounds, *mean.shape[1:], generator=generator)
         quantiles = torch.rand(self.rounds, generator=generator)
         return mean[rows] + deviation[rows] * posterior, quantiles, noise

@@ -5,8 +5,8 @@ from typing import Any
 
 PROTOCOLS = {
     "grouped": "Grouped protocol: each patient, slide, lesion or set of copies is on one side.",
-    "paper": "Paper protocol: the split is by image, so related images are on both sides. It is for "
-    "comparison with published figures, and overstates accuracy on new patients.",
+    "paper": "Paper protocol: the split is by image, so related images are on both sides. It is "
+    "for comparison with published figures, and overstates accuracy on new patients.",
 }
 
 

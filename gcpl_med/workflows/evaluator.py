@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from ignite.engine import Events
-from monai.data import partition_dataset
 from monai.engines import SupervisedEvaluator
 from monai.inferers import Inferer
 from torch import Tensor
@@ -18,7 +17,7 @@ from gcpl_med.backbones.backbone import Backbone
 from gcpl_med.backbones.latents import chunks
 from gcpl_med.classifier.decisions import Predictions, Rule
 from gcpl_med.classifier.inferer import DiffusionClassifier
-from gcpl_med.devices import gather, rank, world_size
+from gcpl_med.devices import gather, own_share
 from gcpl_med.errors import UnreadableImageError
 from gcpl_med.images.transforms import Source
 from gcpl_med.learning.prompts import FixedPrompts
@@ -63,9 +62,7 @@ class Scorer(SupervisedEvaluator):
         self.dataset, classes = dataset, len(network.table)
         self.errors = torch.full((len(dataset), classes), math.nan)
         size = max(min(_CALLS_A_BATCH // (classes * inferer.settings.draws), 64), 1)
-        self.batches = list(chunks(range(len(dataset)), size))
-        if len(self.batches) >= world_size() > 1:
-            self.batches = partition_dataset(self.batches, num_partitions=world_size())[rank()]
+        self.batches = list(chunks(own_share(range(len(dataset))), size))
         super().__init__(
             device=backbone.denoiser.device,
             val_data_loader=self.batches,

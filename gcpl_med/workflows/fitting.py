@@ -28,7 +28,7 @@ def fit_model(trainer: PromptTrainer) -> Model:
 
 
 def _temperature(trainer: PromptTrainer) -> float:
-    """From prompts trained without each group, else without each image, else from the final ones."""
+    """From held-out groups, or else held-out images, or else the images that were trained on."""
     task, examples = trainer.task, trainer.task.examples
     labels, folds = examples.labels, task.settings.folds
     for groups in (examples.groups, torch.arange(len(labels))):

@@ -12,7 +12,7 @@ from monai.engines import SupervisedTrainer
 from monai.inferers import Inferer
 from torch import Tensor
 
-from gcpl_med.devices import rank, world_size
+from gcpl_med.devices import own_share, world_size
 from gcpl_med.errors import GcplError
 from gcpl_med.learning.batches import Batch, Batches
 from gcpl_med.learning.losses import Target, make_loss
@@ -90,7 +90,7 @@ class PromptTrainer(SupervisedTrainer):
         parts = self.accumulation_steps * world_size()
         for step in count(self.state.epoch - 1):
             batch = self.batches[step]
-            for rows in torch.arange(self.batches.size).tensor_split(parts)[rank() :: world_size()]:
+            for rows in own_share(torch.arange(self.batches.size).tensor_split(parts)):
                 share = len(rows) * parts / self.batches.size
                 # A process with nothing to do still takes part in the averaging, with weight 0.
                 yield Batch(*(field[rows if share else [0]] for field in batch)), share

@@ -59,7 +59,8 @@ def choose_split(
             raise GcplError(f"{path} is a split of {split.dataset}, not of {dataset}.")
         log.info(f"Using the split {path}: {_summary(split)}.")
         return Data(split, folder)
-    count = parse_shots(str(shots or ("all" if dataset == "custom" else DEFAULT_SHOTS)))
+    default_shots = "all" if dataset == "custom" else DEFAULT_SHOTS
+    count = parse_shots(str(default_shots if shots is None else shots))
     collection = read_dataset(dataset, folder, Path(labels) if labels else None)
     split = draw_split(collection, count, seed or 0, protocol or "grouped")
     log.info(f"Drew a new split: {_summary(split)}.")
@@ -97,7 +98,7 @@ def augmented_views(settings: Settings, augmentation: Compose, labelled: int) ->
 def encode_examples(
     data: Data, latents: Latents, augmentation: Compose, settings: Settings
 ) -> tuple[Examples, Data]:
-    """The training side's latents, and the data without the labelled images that were unreadable."""
+    """The training side's latents, and the data less its unreadable labelled images."""
     split = data.split
     if not any(path.is_file() for path in data.paths(split.training)):
         raise GcplError(
@@ -143,7 +144,7 @@ class Recipe:
         self.settings = resolve_settings(settings, self.card, self.device.type == "cuda")
 
     def on(self, backbone: str) -> "Recipe":
-        """This recipe if it has that backbone, and otherwise its transforms with that one's defaults."""
+        """This recipe on a backbone. Another backbone than its own gets its default settings."""
         if backbone == self.settings.backbone:
             return self
         given = self.settings.model_dump(include={"feature_size", "template"}) | {

@@ -1,9 +1,10 @@
 # ISIC2018: seven kinds of skin lesion.
 name: isic2018
-settings: {feature_size: 224}
+settings: {feature_size: 196}
 preprocessing:
   - _target_: gcpl_med.images.transforms.ReadImage
   - _target_: gcpl_med.images.transforms.CenterSquare
+  - {_target_: gcpl_med.images.transforms.MagnifyCenter, factor: 2.5}
 augmentation:
   - {_target_: gcpl_med.images.transforms.Albumentation, name: D4}
   - _target_: gcpl_med.images.transforms.Albumentation
