@@ -23,40 +23,40 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
 
     weights: str = "facebook/dinov2-small"
     revision: str | None = None
-    feature_size: int = Field(154, ge=28, le=1024)
-    sd_size: int | None = Field(None, ge=8, le=2048)
+    feature_size: int = Field(default=154, ge=28, le=1024)
+    sd_size: int | None = Field(default=None, ge=8, le=2048)
     precision: Literal["int8", "fp32", "bf16"] = "int8"
     scoring_precision: Literal["fp32", "fp16", "bf16"] = "fp32"
     tf32: bool = True
     compile: bool = True
 
-    mpp: float | None = Field(None, gt=0)
-    views: int = Field(6, ge=1, le=64)
-    max_unlabeled: int = Field(4000, ge=0)
-    template: str = Field("{}", pattern=r"^[^{}]*\{\}[^{}]*$")
-    initializer: str = Field("image", pattern=r"\S")
-    vectors: int = Field(1, ge=1)
+    mpp: float | None = Field(default=None, gt=0)
+    views: int = Field(default=6, ge=1, le=64)
+    max_unlabeled: int = Field(default=4000, ge=0)
+    template: str = Field(default="{}", pattern=r"^[^{}]*\{\}[^{}]*$")
+    initializer: str = Field(default="image", pattern=r"\S")
+    vectors: int = Field(default=1, ge=1)
     start: Literal["default", "shared"] = "default"
 
-    steps: int = Field(60, ge=0)
-    batch_size: int = Field(48, ge=1)
-    learning_rate: float = Field(0.15, gt=0)
+    steps: int = Field(default=60, ge=0)
+    batch_size: int = Field(default=48, ge=1)
+    learning_rate: float = Field(default=0.15, gt=0)
     lr_schedule: Literal["constant", "cosine"] = "cosine"
-    weight_decay: float = Field(0.0, ge=0)
-    compl_lambda: float = Field(0.005, ge=0)
-    compl_classes: int | None = Field(None, ge=2)
-    beta: float = Field(3.0, ge=0)
-    tau: float = Field(0.15, gt=0)
-    rivals: int = Field(11, ge=1)
+    weight_decay: float = Field(default=0.0, ge=0)
+    compl_lambda: float = Field(default=0.005, ge=0)
+    compl_classes: int | None = Field(default=None, ge=2)
+    beta: float = Field(default=3.0, ge=0)
+    tau: float = Field(default=0.15, gt=0)
+    rivals: int = Field(default=11, ge=1)
 
     norm: Literal["l2", "l1"] = "l2"
-    draws: int = Field(2, ge=1, le=10_000)
-    first_draws: int = Field(50, ge=1)
-    finalists: int = Field(5, ge=1)
+    draws: int = Field(default=2, ge=1, le=10_000)
+    first_draws: int = Field(default=50, ge=1)
+    finalists: int = Field(default=5, ge=1)
     antithetic: bool = True
-    error_rate: float = Field(0.0, ge=0, lt=0.5)
-    folds: int = Field(4, ge=0)
-    min_confidence: float = Field(0.6, ge=0, le=1)
+    error_rate: float = Field(default=0.0, ge=0, lt=0.5)
+    folds: int = Field(default=4, ge=0)
+    min_confidence: float = Field(default=0.6, ge=0, le=1)
 
     @model_validator(mode="after")
     def _suits_the_backbone(self) -> Self:

@@ -26,7 +26,8 @@ class Encoder(Protocol):
 class Denoiser(Protocol):
     """A noise predictor that class prompts condition. It is frozen once fitted."""
 
-    device: torch.device
+    @property
+    def device(self) -> torch.device: ...
 
     def fit(self, latents: Tensor, views: Tensor) -> "Denoiser":
         """A denoiser adapted, without labels, to [N, ...] latents and [M, V, ...] views."""

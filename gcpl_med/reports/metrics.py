@@ -105,8 +105,8 @@ def _intervals(truth: Array, labels: Array, groups: Array, classes: list[str]) -
     for _ in range(RESAMPLES):
         weights = np.bincount(rng.integers(count, size=count), minlength=count)[members]
         counted = (truth, weights * (labels == truth)), (truth, weights), (labels, weights)
-        resamples.append([np.bincount(*pair, minlength=len(classes)) for pair in counted])
-    hits, images, called = np.moveaxis(resamples, 1, 0)
+        resamples.append([np.bincount(of, by, len(classes)) for of, by in counted])
+    hits, images, called = np.array(resamples).swapaxes(0, 1)
     others = images.sum(1, keepdims=True) - images
     with np.errstate(invalid="ignore"):
         sensitivity, specificity = hits / images, (others - called + hits) / others

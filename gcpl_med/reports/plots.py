@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -20,7 +21,7 @@ INK = "#1f5f8b"
 
 @contextmanager
 def figure(width: float, height: float) -> Iterator[Figure]:
-    style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+    style: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
     with rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         yield Figure((width, height), layout="constrained")

@@ -1,6 +1,5 @@
 """A whole slide, or a large plain picture, that gives any region at any size."""
 
-import math
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -96,9 +95,7 @@ class _Pyramid:
         # A level's ratio is rarely a round number, so one that is 1% too coarse will do.
         level = self.wsi.get_best_level_for_downsample(1.01 * (right - left) / size[0])
         ratio = self.reader.get_downsample_ratio(self.wsi, level)
-        shape = [
-            max(math.floor(length / ratio + 0.5), 1) for length in (bottom - top, right - left)
-        ]
+        shape = max(round((bottom - top) / ratio), 1), max(round((right - left) / ratio), 1)
         try:
             pixels, _ = self.reader.get_data(
                 self.wsi, (round(top), round(left)), shape, level, mode="RGBA"

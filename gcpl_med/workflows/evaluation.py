@@ -144,7 +144,8 @@ def _match_classes(run: Run, names: list[str]) -> list[int]:
 
     if not names:
         raise GcplError("The folder has no labels. Use class folders, or give --labels TABLE.")
-    full_names, known = load_card(run.manifest.dataset).classes, {}
+    full_names = load_card(run.manifest.dataset).classes
+    known: dict[str, int] = {}
     for label, name in enumerate(run.classes):
         known |= {plain(full_names.get(name, name)): label, plain(name): label}
     known |= {name: label for label, name in enumerate(run.classes)}

@@ -22,8 +22,8 @@ class ShareGradients:
     def __call__(self, trainer: SupervisedTrainer) -> None:
         if trainer.state.iteration % trainer.accumulation_steps == 0:
             for parameter in trainer.network.parameters():
-                dist.all_reduce(parameter.grad)
-                parameter.grad /= world_size()  # type: ignore[operator]
+                assert parameter.grad is not None
+                dist.all_reduce(parameter.grad.div_(world_size()))
 
 
 class Resume:

@@ -41,12 +41,13 @@ data:
 train:
   dataset: {_target_: gcpl_med.workflows.training_set.TrainingSet, recipe: "@recipe", data: "@data"}
   inferer: {_target_: gcpl_med.learning.prompts.NoisePredictor}
+  handlers: [] # your own, beside those for progress and resuming
   trainer:
     _target_: gcpl_med.workflows.trainer.PromptTrainer
     task: $@train::dataset.task
     inferer: "@train::inferer"
     max_epochs: null # optimiser steps; by default from the settings
-    train_handlers: []
+    train_handlers: "@train::handlers"
 initialize:
   - {_target_: gcpl_med.workflows.run.check_free, folder: "@output_dir", overwrite: "@overwrite"}
 run:

@@ -18,7 +18,7 @@ class FeatureDenoiser:
     """A prompt is the centre of its class. The work is too small to gain from a GPU."""
 
     space: FeatureSpace | None = None
-    device: torch.device = torch.device("cpu")  # noqa: RUF009
+    device = torch.device("cpu")
 
     def fit(self, latents: Tensor, views: Tensor) -> "FeatureDenoiser":
         return FeatureDenoiser(fit_space(latents, views))

@@ -45,7 +45,7 @@ class SharedUNet:
         self.dtype = dtype
         self.unet = load_frozen(UNet2DConditionModel, folder / "unet", device, torch_dtype=dtype)
         self.unet.to(memory_format=torch.channels_last)
-        blocks = [m for m in self.unet.modules() if isinstance(m, BasicTransformerBlock)]
+        blocks: list[Any] = [m for m in self.unet.modules() if isinstance(m, BasicTransformerBlock)]
 
         weights: list[Tensor] = []
         for block in blocks:
