@@ -1,0 +1,60 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gcpl_med import GcplError, Rule
+from gcpl_med.classifier.calibration import fit_temperature, hold_out
+from gcpl_med.classifier.inferer import posterior
+
+CLASSES = ["MEL", "NV", "BCC"]
+
+
+def test_the_true_temperature_is_found():
+    torch.manual_seed(0)
+    errors = torch.rand(5000, 4) / 100
+    labels = posterior(errors, 0.002).multinomial(1)[:, 0]
+    assert fit_temperature(errors, labels, held_out=True) == pytest.approx(0.002, rel=0.05)
+
+
+def test_one_shot_gives_its_own_image_two_thirds():
+    errors = 1 - torch.eye(3)
+    temperature = fit_temperature(errors, torch.arange(3), held_out=False)
+    assert posterior(errors, temperature)[0, 0].item() == pytest.approx(2 / 3, abs=1e-3)
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 8)), min_size=1, max_size=30))
+def test_folds_hold_out_whole_groups_once_and_keep_every_class(pairs):
+    labels, groups = torch.tensor(pairs).T
+    masks = hold_out(labels, groups, 4)
+    assert (sum(masks, torch.zeros(len(labels))) <= 1).all()
+    for held in masks:
+        assert not torch.isin(groups[held], groups[~held]).any()
+        assert set(labels[~held].tolist()) == set(labels.tolist())
+
+
+def test_a_threshold_trades_specificity_for_sensitivity():
+    probabilities = torch.tensor([[0.25, 0.7, 0.05], [0.15, 0.05, 0.8], [0.6, 0.1, 0.3]])
+    assert Rule().labels(probabilities, CLASSES).tolist() == [1, 2, 0]
+    assert Rule(threshold={"MEL": 0.2}).labels(probabilities, CLASSES).tolist() == [0, 2, 0]
+    assert Rule(threshold={"MEL": 0.9}).labels(probabilities, CLASSES).tolist() == [1, 2, 2]
+
+
+def test_classes_left_out_of_a_prior_share_the_rest():
+    assert Rule({"NV": 0.7}).frequencies(CLASSES).tolist() == pytest.approx([0.15, 0.7, 0.15])
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (Rule({"MELL": 0.1}), "Did you mean 'MEL'"),
+        (Rule({"MEL": 0}), "above 0"),
+        (Rule({"MEL": float("nan")}), "above 0"),
+        (Rule({"MEL": 30}), "every class"),
+        (Rule(threshold={"MEL": 20}), "such as MEL=0.2"),
+        (Rule(threshold={"MEL": 0.2, "NV": 0.2}), "one class"),
+    ],
+)
+def test_bad_rules_are_refused(rule, message):
+    with pytest.raises(GcplError, match=message):
+        rule.check(CLASSES)

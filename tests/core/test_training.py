@@ -1,0 +1,156 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from gcpl_med import GcplError, evaluate, load_run, train
+from gcpl_med.backbones.features.encoder import FeatureEncoder
+from gcpl_med.data.splits import Split
+from gcpl_med.workflows.bundles import Bundle
+from gcpl_med.workflows.fitting import fit_model
+from gcpl_med.workflows.trainer import PromptTrainer
+
+
+def tensors(run):
+    return torch.load(run.folder / "models/model.pt") | {"T": torch.tensor(run.model.temperature)}
+
+
+def same(one, other):
+    return one.keys() == other.keys() and all(torch.equal(one[key], other[key]) for key in one)
+
+
+def test_one_seed_gives_one_result_and_a_second_run_encodes_nothing(
+    trained, train_shapes, monkeypatch
+):
+    monkeypatch.delattr(FeatureEncoder, "encode")
+    assert same(tensors(train_shapes()), tensors(trained))
+    assert not torch.equal(
+        train_shapes(**{"settings::seed": 1}).model.prompts, trained.model.prompts
+    )
+
+
+def test_test_images_play_no_part(
+    trained, train_shapes, shapes, shapes_split, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("GCPL_MED_CACHE", str(tmp_path / "cache"))
+    folder, split = shutil.copytree(shapes, tmp_path / "data"), Split.load(shapes_split)
+    for item in split.test:
+        Image.new("RGB", (50, 50), "red").save(folder / item.image)
+    assert same(tensors(train_shapes(data=folder)), tensors(trained))
+    Image.new("RGB", (50, 50), "red").save(folder / split.unlabeled[0].image)
+    assert not same(tensors(train_shapes(data=folder)), tensors(trained))
+
+
+@pytest.mark.parametrize("method", ["gcpl", "compl", "discriminative"])
+def test_each_loss_climbs_from_chance_and_leaves_the_denoiser_alone(shapes, shapes_split, method):
+    options = {"dataset_dir": shapes, "data::file": shapes_split, "feature_size": 84, "views": 3}
+    dataset = Bundle("custom", options).get("train::dataset")
+    task, test = (
+        dataset.task.with_settings(method=method, start="shared", folds=0),
+        dataset.data.split.test,
+    )
+    latents, truth = task.backbone.latents.stack(dataset.data.paths(test)), [i.label for i in test]
+    before = {name: value.clone() for name, value in task.backbone.denoiser.state_dict().items()}
+
+    def accuracy(task):
+        return np.mean(fit_model(PromptTrainer(task)).classify(latents).labels.numpy() == truth)
+
+    assert accuracy(task.with_settings(steps=0)) == pytest.approx(1 / 3)
+    assert accuracy(task) >= 0.9
+    assert same(before, task.backbone.denoiser.state_dict())
+
+
+def test_a_prediction_depends_on_neither_batch_nor_name(trained, shapes, tmp_path):
+    files = sorted(shapes.glob("*/*"))
+    together = trained.predict(files).probabilities
+    latents = replace(trained.model.backbone.latents, cached=False)
+    for row in (0, 17, 35):
+        alone = trained.model.classify(latents.stack([shutil.copy(files[row], tmp_path / "x.png")]))
+        torch.testing.assert_close(alone.probabilities[0], together[row], atol=1e-4, rtol=0)
+
+
+def test_a_changed_file_is_encoded_again(trained, shapes, tmp_path):
+    for name in ("fern", "triangle"):
+        shutil.copy(next((shapes / name).iterdir()), tmp_path / "same-name.png")
+        assert trained.predict([tmp_path / "same-name.png"]).names == [name]
+
+
+def test_one_image_a_class_and_nothing_unlabelled(shapes, tmp_path):
+    for folder in shapes.iterdir():
+        (tmp_path / "data" / folder.name).mkdir(parents=True)
+        shutil.copy(min(folder.iterdir()), tmp_path / "data" / folder.name)
+    run = train("custom", tmp_path / "run", data=tmp_path / "data", feature_size=84)
+    files = sorted(shapes.glob("*/*"))
+    predictions = run.predict(files)
+    assert (
+        np.mean([n == f.parent.name for n, f in zip(predictions.names, files, strict=True)]) > 0.7
+    )
+    assert predictions.confidence.max() < 0.8
+    with pytest.raises(GcplError, match="nothing can be held out"):
+        evaluate(run)
+
+
+def test_an_unreadable_training_image_is_left_out(shapes, shapes_split, cli, tmp_path):
+    folder, split = shutil.copytree(shapes, tmp_path / "data"), Split.load(shapes_split)
+    (folder / split.training[0].image).write_text("broken")
+    options = f"--data {folder} --split {shapes_split} --set feature_size=84 --set views=1".split()
+    status, _, errors = cli("train", "custom", *options)
+    assert status == 1
+    assert split.training[0].image in errors
+    assert load_run("runs/custom").data().split.training == split.training[1:]
+
+
+def test_other_encoders_work(train_shapes, shapes, tmp_path):
+    import transformers as hf
+
+    small = {
+        "hidden_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "intermediate_size": 64,
+    }
+    torch.manual_seed(0)
+    for name, model in {
+        "vit": hf.ViTModel(hf.ViTConfig(**small)),
+        "clip": hf.CLIPModel(hf.CLIPConfig(text_config=small, vision_config=small)),
+        "convnext": hf.ConvNextModel(
+            hf.ConvNextConfig(hidden_sizes=[8, 16], depths=[1, 1], num_stages=2)
+        ),
+    }.items():
+        model.save_pretrained(tmp_path / name)
+        (tmp_path / name / "preprocessor_config.json").write_text('{"image_std": [0.2, 0.2, 0.2]}')
+        latents = train_shapes(weights=str(tmp_path / name), folds=0).model.backbone.latents
+        picture = latents.preprocessing(min((shapes / "fern").iterdir()))
+        vision, options = getattr(model, "vision_model", model).eval(), {}
+        if name != "convnext":
+            options["interpolate_pos_encoding"] = True
+        pixels = latents.encoder.prepare(picture)[None]
+        last = vision(pixels, output_hidden_states=True, **options).hidden_states[-1][0].detach()
+        deviation = last.flatten(1).std(1) if name == "convnext" else last[1:].std(0)
+        found = latents.of_pictures([picture])[0, -len(deviation) :]
+        torch.testing.assert_close(found, deviation, rtol=0.08, atol=0)
+
+
+def test_a_models_own_code_is_not_run(train_shapes, tmp_path):
+    config = {"model_type": "own", "auto_map": {"AutoConfig": "own.C", "AutoModel": "own.M"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    (tmp_path / "preprocessor_config.json").write_text("{}")
+    (tmp_path / "model.safetensors").touch()
+    with pytest.raises(GcplError, match="own code is never run"):
+        train_shapes(weights=str(tmp_path))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_real_tiles_are_classified_and_skin_is_flagged(crc_run, crc_tiles, shared):
+    used = {item.image.rpartition("/")[2] for item in crc_run.data().split.test}
+    tiles = [(name, p) for name, paths in crc_tiles.items() for p in paths[:40] if p.name in used]
+    predictions = crc_run.predict([path for _, path in tiles])
+    assert np.mean([a == b for a, (b, _) in zip(predictions.names, tiles, strict=True)]) > 0.78
+    assert predictions.unfamiliar.float().mean() < 0.1
+    skin = sorted((shared / "data/isic2018").glob("*Input/*.jpg"))[:60]
+    assert crc_run.predict(skin).uncertain.float().mean() >= 0.95
