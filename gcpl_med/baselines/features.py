@@ -15,7 +15,8 @@ from gcpl_med.learning.task import Examples
 
 # Of the settings tried on the development data, these scored best.
 COMPONENTS = {"probe": 384, "neighbours": 128}
-PROBE_C, NEIGHBOURS, ALPHA = 1.0, 10, 0.9
+PROBE_C, WHITENED_PROBE_C = 0.003, 10.0
+NEIGHBOURS, ALPHA = 10, 0.9
 
 
 def _standardised(examples: Examples, test: Tensor) -> list[np.ndarray]:
@@ -51,7 +52,7 @@ def linear_probe(examples: Examples, test: Tensor) -> Tensor:
 
 def whitened_probe(examples: Examples, test: Tensor) -> Tensor:
     support, _, queries = _half_whitened(examples, test, COMPONENTS["probe"])
-    return _regress(support, _view_labels(examples), queries, PROBE_C)
+    return _regress(support, _view_labels(examples), queries, WHITENED_PROBE_C)
 
 
 def class_mean(examples: Examples, test: Tensor) -> Tensor:

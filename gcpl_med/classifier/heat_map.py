@@ -13,6 +13,7 @@ from gcpl_med.learning.prompts import FixedPrompts
 
 CELLS, WINDOW = 6, 2  # a window is 2 × 2 cells of a 6 × 6 grid
 MAX_DRAWS, MAX_SIDE = 8, 768
+BLANK = 0.2  # a window with less than this share of the picture's contrast fades out
 
 
 @torch.no_grad()
@@ -42,5 +43,8 @@ def heat_map(
     pair[:, [favoured, rival]] = True
     draws = range(min(inferer.settings.draws, MAX_DRAWS))
     errors = inferer.measure(network, clean, pair, draws).mean(2)
-    margins = (errors[:, rival] - errors[:, favoured]).view(1, len(starts), len(starts))
+    # Blank background is evidence of nothing, yet it lies nearer to one of any two classes.
+    detail = torch.stack([view.std((1, 2)).mean() for view in (picture, *windows)]) + 1e-6
+    weights = (detail[1:] / (BLANK * detail[0])).clamp(max=1)
+    margins = (weights * (errors[:, rival] - errors[:, favoured])).view(1, len(starts), len(starts))
     return F.avg_pool2d(margins, WINDOW, 1, WINDOW - 1, count_include_pad=False)[0]

@@ -1,34 +1,11 @@
 """The page in Chromium."""
 
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
+expect.set_options(timeout=120_000)
 CLASSES = ["dragon", "fern", "triangle"]
 ODD_CLASS = "H&E <other>"
-
-
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
-    expect.set_options(timeout=300_000)
-    with sync_playwright() as driver:
-        sandbox = not (hasattr(os, "geteuid") and os.geteuid() == 0)
-        browser = driver.chromium.launch(
-            executable_path=chromium, args=QUIET, chromium_sandbox=sandbox
-        )
-        yield browser.new_page(viewport={"width": 1280, "height": 800})
 
 
 def test_labelling_teaches_the_suggestions(page, start_server, shapes, truth, tmp_path):

@@ -81,3 +81,10 @@ def test_a_support_image_is_its_own_nearest(trained):
     data = trained.data()
     latents = trained.model.backbone.latents.stack(data.paths(data.split.training))
     assert [trained.model.nearest_support(latent)[0] for latent in latents] == [*range(12)]
+
+
+def test_blank_background_favours_no_class(trained, shapes):
+    picture = trained.model.backbone.latents.preprocessing(min((shapes / "fern").iterdir()))
+    picture[:, : picture.shape[1] * 2 // 5] = picture[:, :1, :1]
+    heat = trained.model.heat_map(picture, 1, 0)
+    assert heat[0].abs().max() < 0.01 * heat.abs().max()

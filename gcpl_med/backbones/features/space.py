@@ -23,8 +23,9 @@ SHRINKAGE = 0.2
 GRAPH_MIN_IMAGES = 600
 GRAPH_NEIGHBOURS = 20  # stored runs depend on it
 GRAPH_COORDINATES = 64
-GRAPH_WEIGHT = 0.3
+GRAPH_WEIGHT = 0.35
 GRAPH_STEPS = 15
+GRAPH_CLUSTERS = 8
 
 
 @dataclass(frozen=True)
@@ -111,4 +112,7 @@ def _graph_coordinates(anchors: Tensor) -> Tensor:
     found = eigsh(walk, GRAPH_COORDINATES, which="LA", rng=0)
     values, modes = map(torch.from_numpy, found)
     modes = modes * (degree.sum() / degree).sqrt()[:, None]
-    return (GRAPH_WEIGHT * values.clamp(min=0) ** GRAPH_STEPS * (modes - modes.mean(0))).float()
+    lasting = values.clamp(min=0) ** GRAPH_STEPS
+    # Any continuum has a few slow modes, along its length. Only clusters give it many.
+    weight = GRAPH_WEIGHT * lasting.sort().values[-GRAPH_CLUSTERS]
+    return (weight * lasting * (modes - modes.mean(0))).float()
