@@ -1,6 +1,7 @@
 """Where packaged and cached files are, and atomic writes."""
 
 import csv
+import hashlib
 import json
 import os
 import shutil
@@ -72,3 +73,8 @@ def print_csv(
     writer = csv.writer(out or sys.stdout, lineterminator="\r\n" if out else "\n")
     writer.writerow(map(as_cell, header))
     writer.writerows(map(as_cell, row) for row in rows)
+
+
+def content_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import torch
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from gcpl_med.data.cards import Card
@@ -102,14 +103,15 @@ _SD = {
 _PAPER = _SD | {"precision": "fp32", "views": 2, "error_rate": 0.0}
 
 
-def resolve_settings(given: Mapping[str, Any], card: Card, on_cuda: bool) -> Settings:
+def resolve_settings(given: Mapping[str, Any], card: Card, device: torch.device) -> Settings:
     """Fill in what was not given, from the backbone, the preset, the data set and the device."""
     defaults: dict[str, Any] = {"template": card.template, "initializer": card.initializer}
     if given.get("preset"):
         defaults |= _PAPER
     elif given.get("backbone") == "sd":
-        defaults |= _SD | {"precision": "bf16" if on_cuda else "fp32"}
-    elif on_cuda:
+        has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        defaults |= _SD | {"precision": "bf16" if has_bf16 else "fp32"}
+    elif device.type == "cuda":
         defaults["precision"] = "fp32"
     values = {**defaults, **given}
     if (weights := values.get("weights")) and Path(weights).is_dir():

@@ -1,6 +1,5 @@
 """From files to latents, through the cache."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,6 +14,7 @@ from torch import Tensor
 from gcpl_med import store
 from gcpl_med.backbones.protocols import Encoder
 from gcpl_med.errors import UnreadableImageError
+from gcpl_med.files import content_hash
 from gcpl_med.images.preprocessing import Preprocessing
 from gcpl_med.images.transforms import Source
 from gcpl_med.progress import track
@@ -62,17 +62,27 @@ class Latents:
         prepared = torch.stack([self.encoder.prepare(picture) for picture in pictures])
         return torch.cat([self.encoder.encode(b) for b in prepared.split(self.encoder.batch_size)])
 
-    def views(self, source: Source, augmentation: Compose, count: int) -> Tensor:
-        """The latents of `count` augmented views. An image always gets the same views."""
+    def views(self, sources: Sequence[Source], augmentation: Compose, count: int) -> Tensor:
+        """[N, count, ...] latents of augmented views. An image always gets the same views."""
+        batches = list(chunks(sources, max(self.encoder.batch_size // count, 1)))
+        prepared = (
+            torch.cat([self._augment(source, augmentation, count) for source in batch])
+            for batch in track(batches, "Encoding views")
+        )
+        return torch.cat([*map(self._by_pixels, prepared)]).unflatten(0, (-1, count))
+
+    def _augment(self, source: Source, augmentation: Compose, count: int) -> Tensor:
         picture = self.preprocessing(source)
         content, prepared = store.digest(picture), []
         for view in range(count):
             augmentation.set_random_state(store.seed_of(content, view))
             prepared.append(self.encoder.prepare(augmentation(picture).as_subclass(Tensor).float()))
-        # Keyed by their pixels, so that no edit of the augmentation can meet a stale latent.
+        return torch.stack(prepared)
+
+    def _by_pixels(self, prepared: Tensor) -> Tensor:
+        """Cached by the pixels, so that no edit of the augmentation can meet a stale latent."""
         keys = [store.digest(_FORMAT, self.encoder.identity, view) for view in prepared]
-        batch = torch.stack(prepared)
-        return torch.stack(store.remember(keys, lambda rows: self.encoder.encode(batch[rows])))
+        return torch.stack(store.remember(keys, lambda rows: self.encoder.encode(prepared[rows])))
 
     def _batch(self, sources: Sequence[Source]) -> list[Encoded]:
         keys = [self._key(source) for source in sources]
@@ -103,5 +113,5 @@ class Latents:
             return store.digest(recipe, torch.tensor(source.copy())) if self.cached else None
         with suppress(OSError):  # the reader names the cause
             if source.is_file() and source.stat().st_size <= _HASHED_BYTES:
-                return store.digest(recipe, hashlib.sha256(source.read_bytes()).hexdigest())
+                return store.digest(recipe, content_hash(source))
         return None

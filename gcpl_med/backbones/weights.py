@@ -1,6 +1,5 @@
 """Find a model's files, in a folder or on the Hugging Face hub, and name their revision."""
 
-import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,6 +12,7 @@ from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 
 from gcpl_med.errors import GcplError
+from gcpl_med.files import content_hash
 from gcpl_med.store import digest, remember
 
 
@@ -69,8 +69,7 @@ def _hash(path: Path) -> torch.Tensor:
     """A file's SHA-256, kept while the file stays as it is: weights run to gigabytes."""
 
     def compute(_: list[int]) -> torch.Tensor:
-        with path.open("rb") as file:
-            return torch.tensor([list(hashlib.file_digest(file, "sha256").digest())])
+        return torch.tensor([list(bytes.fromhex(content_hash(path)))])
 
     status = path.stat()
     return remember([digest(str(path.resolve()), status.st_size, status.st_ctime_ns)], compute)[0]

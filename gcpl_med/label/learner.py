@@ -148,7 +148,7 @@ class Learner:
         if len(self._views.get(image, ())) < count:
             path, augmentation = self.catalogue.path(image), self.recipe.augmentation
             try:
-                self._views[image] = self.backbone.latents.views(path, augmentation, count)
+                self._views[image] = self.backbone.latents.views([path], augmentation, count)[0]
             except UnreadableImageError:  # the file has gone since it was encoded
                 self._views[image] = torch.stack([self.latents[image]] * count)
         return self._views[image][:count]

@@ -10,7 +10,6 @@ import torch
 
 from gcpl_med.classifier.calibration import hold_out
 from gcpl_med.classifier.decisions import Predictions, Rule
-from gcpl_med.classifier.novelty import SAME_PICTURE, distances
 from gcpl_med.data.cards import data_folder, load_card
 from gcpl_med.data.collection import list_dataset, read_dataset
 from gcpl_med.data.splits import Item
@@ -85,16 +84,8 @@ def evaluate(
 
 def _holds(run: Run, data: Data) -> bool:
     """Whether the folder has the run's split: the same names, and the same support images."""
-    paths = data.paths(data.split.training)
-    if not all(path.is_file() for path in paths + data.paths(data.split.test)):
-        return False
-    first = next(run.model.backbone.latents.each(paths[:1]))
-    return isinstance(first, torch.Tensor) and _was_learned(run, first)
-
-
-def _was_learned(run: Run, latent: torch.Tensor) -> bool:
-    apart = distances(run.model.appearance(latent[None]), run.model.support)
-    return bool(apart.min() < SAME_PICTURE)
+    test, support = data.paths(data.split.test), data.paths(data.split.training)
+    return all(path.is_file() for path in test) and all(map(run.has_seen, support))
 
 
 def _test_side(run: Run, data: Data, rule: Rule) -> Scored:
@@ -119,12 +110,7 @@ def _other_site(run: Run, folder: Path, table: Path | None, rule: Rule) -> Score
         for i in collection.items
         if i.label is not None
     ]
-    latents = run.model.backbone.latents.each([folder / item.image for item in found])
-    items = [
-        item
-        for item, latent in zip(found, track(latents, "Encoding", len(found)), strict=True)
-        if not (isinstance(latent, torch.Tensor) and _was_learned(run, latent))
-    ]
+    items = [item for item in found if not run.has_seen(folder / item.image)]
     if not items:
         raise GcplError(f"{folder} has no labelled image that the run did not learn from.")
     scope = f"They are from the folder {folder.resolve().name}, not from the run's own split."

@@ -17,7 +17,7 @@ from gcpl_med.classifier.novelty import Novelty
 from gcpl_med.data.splits import Split
 from gcpl_med.devices import pick_device
 from gcpl_med.errors import GcplError
-from gcpl_med.files import atomic, write_json
+from gcpl_med.files import atomic, content_hash, write_json
 from gcpl_med.images.find import find_images
 from gcpl_med.images.preprocessing import Preprocessing
 from gcpl_med.images.transforms import Source
@@ -54,6 +54,7 @@ class Run:
     folder: Path
     manifest: Manifest
     model: Model
+    seen: Tensor  # the fingerprint of every file that anything was fitted to
 
     @property
     def classes(self) -> list[str]:
@@ -63,6 +64,9 @@ class Run:
         """Classify files, or [H, W, 3] arrays of bytes, in the order given."""
         sources = [Path(image) if isinstance(image, str) else image for image in images]
         return Predictor(self.model, sources, rule).run()
+
+    def has_seen(self, path: Path) -> bool:
+        return path.is_file() and bool((self.seen == fingerprint(path)).any())
 
     def data(self) -> Data | None:
         """The split, and the folder where its images were. A shared run has neither."""
@@ -83,6 +87,10 @@ class Run:
     def views(self) -> Tensor:
         """The augmented support latents, which a run with no test side keeps for its evaluation."""
         return _load_tensors(self.folder / VIEWS)["views"]
+
+
+def fingerprint(path: Path) -> int:
+    return int(content_hash(path)[:15], 16)
 
 
 def list_inputs(paths: Iterable[str | Path]) -> list[Path]:
@@ -109,7 +117,7 @@ def save_run(
     run: Run, data: Data | None = None, views: Tensor | None = None, overwrite: bool = False
 ) -> None:
     model, folder = run.model, run.folder.resolve()
-    tensors = {"prompts": model.prompts, "support": model.support}
+    tensors = {"prompts": model.prompts, "support": model.support, "seen": run.seen}
     tensors |= {f"novelty.{name}": value for name, value in vars(model.novelty).items()}
     tensors |= {f"denoiser.{k}": v for k, v in model.backbone.denoiser.state_dict().items()}
     check_free(folder, overwrite)
@@ -129,7 +137,8 @@ def share_run(run: Run, folder: Path) -> None:
     """A copy with no images, no file names and no local paths."""
     settings = run.manifest.settings
     settings = settings.model_copy(update={"weights": settings.weights_name})
-    save_run(Run(folder, run.manifest.model_copy(update={"settings": settings}), run.model))
+    manifest = run.manifest.model_copy(update={"settings": settings})
+    save_run(replace(run, folder=folder, manifest=manifest))
 
 
 def load_run(folder: str | Path, device: str = "auto", weights: str | None = None) -> Run:
@@ -144,17 +153,14 @@ def load_run(folder: str | Path, device: str = "auto", weights: str | None = Non
 
     try:
         backbone = replace(backbone, denoiser=backbone.denoiser.with_state(part("denoiser.")))
-        novelty, prompts, support = (
-            Novelty(**part("novelty.")),
-            tensors["prompts"],
-            tensors["support"],
-        )
+        novelty = Novelty(**part("novelty."))
+        prompts, support, seen = (tensors[name] for name in ("prompts", "support", "seen"))
     except (KeyError, TypeError) as error:
         raise _damaged(folder / TENSORS, error) from None
     if len(prompts) != len(manifest.classes):
         raise _damaged(folder, f"{len(manifest.classes)} classes but {len(prompts)} prompts")
     model = Model(backbone, manifest.classes, prompts, manifest.temperature, novelty, support)
-    return Run(folder, manifest, model)
+    return Run(folder, manifest, model, seen)
 
 
 def _load_manifest(folder: Path) -> Manifest:

@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from gcpl_med.devices import gather, rank
 from gcpl_med.progress import log
 from gcpl_med.workflows.bundles import Bundle
 from gcpl_med.workflows.fitting import fit_model
-from gcpl_med.workflows.run import Manifest, Run, save_run
+from gcpl_med.workflows.run import Manifest, Run, fingerprint, save_run
 from gcpl_med.workflows.trainer import PromptTrainer
-from gcpl_med.workflows.training_set import TrainingSet
+from gcpl_med.workflows.training_set import TrainingSet, unlabelled_pool
 
 
 def train(
@@ -67,7 +69,9 @@ def train_and_save(
         preprocessing=model.backbone.latents.preprocessing.steps,
         temperature=model.temperature,
     )
-    run = Run(Path(folder), manifest, model)
+    used = split.training + unlabelled_pool(split, model.settings.max_unlabeled)
+    paths = dataset.data.paths([item for item in used if item.image not in dataset.data.unreadable])
+    run = Run(Path(folder), manifest, model, torch.tensor(sorted(map(fingerprint, paths))))
     if rank() == 0:
         save_run(run, dataset.data, None if split.test else examples.views[:, 1:], overwrite)
     gather(None)  # no process goes on before the run is there

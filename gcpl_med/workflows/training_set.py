@@ -113,10 +113,7 @@ def encode_examples(
     encoded = torch.stack([*support.values(), *pool.values()])
     views = encoded[: len(labels), None]
     if count := augmented_views(settings, augmentation, len(labels)):
-        paths = track(data.paths([*support]), "Encoding views")
-        views = torch.cat(
-            [views, torch.stack([latents.views(p, augmentation, count) for p in paths])], 1
-        )
+        views = torch.cat([views, latents.views(data.paths([*support]), augmentation, count)], 1)
     examples = Examples(
         split.classes,
         views,
@@ -141,7 +138,7 @@ class Recipe:
         self.card, self.device = load_card(dataset), pick_device(device)
         self.given, self.augmentation = settings, Compose(augmentation)
         self.preprocessing = Preprocessing.of(preprocessing)
-        self.settings = resolve_settings(settings, self.card, self.device.type == "cuda")
+        self.settings = resolve_settings(settings, self.card, self.device)
 
     def on(self, backbone: str) -> "Recipe":
         """This recipe on a backbone. Another backbone than its own gets its default settings."""

@@ -141,3 +141,13 @@ def test_doctor_gives_the_fix_for_missing_data(cli, trained, monkeypatch):
     assert status == 0
     assert "facebook/dinov2-small: downloaded" in out
     assert "gcpl-med datasets fetch crc5k" in out
+
+
+def test_the_demo_learns_and_says_that_its_data_is_generated(cli, tmp_path):
+    status, _, errors = cli("demo")
+    metrics = json.loads(
+        (tmp_path / "runs/demo/fractals_generated/report/metrics.json").read_text()
+    )
+    assert status == 0
+    assert "generated" in errors
+    assert metrics["balanced_accuracy"] > 0.85

@@ -3,6 +3,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import pydicom
 import pytest
 import torch
 from PIL import Image
@@ -154,3 +155,24 @@ def test_real_tiles_are_classified_and_skin_is_flagged(crc_run, crc_tiles, share
     assert predictions.unfamiliar.float().mean() < 0.1
     skin = sorted((shared / "data/isic2018").glob("*Input/*.jpg"))[:60]
     assert crc_run.predict(skin).uncertain.float().mean() >= 0.95
+
+
+def test_dicom_patients_stay_on_one_side_and_out_of_every_output(cli, shapes, tmp_path):
+    for number, path in enumerate(sorted(shapes.glob("*/*"))):
+        dicom = pydicom.Dataset()
+        dicom.set_pixel_data(np.asarray(Image.open(path).convert("RGB")), "RGB", 8)
+        dicom.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+        dicom.PatientID, dicom.PatientName = f"PRIVATE{number // 3}", "PRIVATE^Name"
+        (folder := tmp_path / "scans" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        dicom.save_as(folder / f"IM{number}", enforce_file_format=True)
+    results = [
+        cli("split", "--dataset", "custom", "--data", "scans", "--shots", 4),
+        cli("train", "custom", "--data", "scans", "--set", "feature_size=84", "--set", "views=3"),
+        cli("evaluate", "runs/custom"),
+    ]
+    metrics = json.loads((tmp_path / "runs/custom/report/metrics.json").read_text())
+    assert [status for status, _, _ in results] == [0, 0, 0]
+    assert metrics["images"] == 3 * metrics["groups"]
+    assert metrics["accuracy"] > 0.8
+    assert "PRIVATE" not in str(results)
+    assert not any(b"PRIVATE" in path.read_bytes() for path in tmp_path.glob("*/**/*.*"))

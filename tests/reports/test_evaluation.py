@@ -32,10 +32,10 @@ def test_another_site_is_matched_by_class_name_less_the_learned_images(trained, 
         shutil.copytree(shapes / name, tmp_path / "site" / theirs)
     (tmp_path / "site/02_Fern/broken.png").write_text("x")
     metrics = evaluate(trained, tmp_path / "site", out=tmp_path / "out")
-    assert [row["images"] for row in metrics["classes"].values()] == [0, 8, 8]
+    assert [row["images"] for row in metrics["classes"].values()] == [0, 4, 4]
     assert (metrics["evaluation"], metrics["unreadable"]) == ("external", 1)
     assert metrics["accuracy"] > 0.9
-    assert "8 more are left out" in metrics["scope"]
+    assert "16 more are left out" in metrics["scope"]
 
     (tmp_path / "site/02_Fern").rename(tmp_path / "site/ferns")
     with pytest.raises(GcplError, match="Did you mean 'fern'"):

@@ -1,6 +1,7 @@
 """Stable Diffusion as a Denoiser: a class prompt is one or more tokens in a template."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Self
 
 import torch
@@ -47,7 +48,7 @@ class StableDiffusion:
         if dtype == torch.float16 and not on_cuda:  # CPUs emulate it, many times slower
             dtype = torch.float32
         if dtype not in self._unets:
-            compile = settings.compile and on_cuda
+            compile = settings.compile and on_cuda and find_spec("triton") is not None
             self._unets = {dtype: SharedUNet(self.encoder.folder, dtype, self.device, compile)}
         return self._unets[dtype]
 
