@@ -19,7 +19,9 @@ T = TypeVar("T")
 def pick_device(name: str | torch.device = "auto") -> torch.device:
     """The named device, or CUDA when present. Under torchrun, also joins the other processes."""
     if name == "auto":
-        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda":
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     try:
         device = torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:

@@ -24,6 +24,7 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
 
     weights: str = "facebook/dinov2-small"
     revision: str | None = None
+    checksum: str | None = None
     feature_size: int = Field(default=154, ge=28, le=1024)
     sd_size: int | None = Field(default=None, ge=8, le=2048)
     precision: Literal["int8", "fp32", "bf16"] = "int8"

@@ -40,6 +40,7 @@ def overrides(assignments: list[str] | None, **named: Any) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise GcplError(f"--set takes KEY=VALUE, not {assignment!r}.")
+        key = "settings::seed" if key == "seed" else key  # --seed is the split's
         try:
             values[key] = text if key in _TEXT_SETTINGS else yaml.safe_load(text)
         except yaml.YAMLError:

@@ -190,7 +190,9 @@ def benchmark(
         device=device,
         methods=options.listed(methods) if methods else None,
     )
-    results.print(run_benchmark(bundle, options.listed(shots), seeds, **arguments))
+    comparison = run_benchmark(bundle, options.listed(shots), seeds, **arguments)
+    results.print(comparison.markdown())
+    raise typer.Exit(SOME_UNREADABLE if any(t["unreadable"] for t in comparison.trials) else 0)
 
 
 @app.command()

@@ -7,13 +7,14 @@ import torch
 from gcpl_med.backbones.latents import Latents
 from gcpl_med.backbones.protocols import Denoiser, Encoder
 from gcpl_med.backbones.weights import Weights, locate
+from gcpl_med.errors import GcplError
 from gcpl_med.images.preprocessing import Preprocessing
 from gcpl_med.settings import Settings
 
 
 @dataclass(frozen=True)
 class Backbone:
-    settings: Settings  # with the revision of the weights filled in
+    settings: Settings  # with the revision and checksum of the weights filled in
     latents: Latents
     denoiser: Denoiser
 
@@ -27,8 +28,13 @@ def open_backbone(
 ) -> Backbone:
     parts = _stable_diffusion if settings.backbone == "sd" else _features
     weights, encoder, denoiser = parts(settings, device)
-    settings = settings.model_copy(update={"revision": weights.revision})
-    return Backbone(settings, Latents(preprocessing, encoder), denoiser)
+    if settings.checksum not in (None, weights.checksum):
+        raise GcplError(
+            f"The weights {settings.weights} are not those that the run was trained with. "
+            "Pass the original ones with --weights, or train again."
+        )
+    backbone = Backbone(settings, Latents(preprocessing, encoder), denoiser)
+    return backbone.with_settings(revision=weights.revision, checksum=weights.checksum)
 
 
 def _features(settings: Settings, device: torch.device) -> tuple[Weights, Encoder, Denoiser]:

@@ -18,51 +18,41 @@ from gcpl_med.store import digest, remember
 
 class Weights(NamedTuple):
     folder: Path
-    revision: str  # the hub's commit, or a hash of a folder's files
+    revision: str | None  # the hub's commit
+    checksum: str  # of the files, which is the same wherever they came from
 
 
 def locate(name: str, revision: str | None, patterns: Sequence[str]) -> Weights:
-    """The files that match `patterns`, each of which must match one. The hub is asked last."""
-    if Path(name).is_dir():
-        return _in_folder(Path(name), revision, patterns)
-    snapshot = partial(snapshot_download, name, revision=revision, allow_patterns=list(patterns))
-    with suppress(OSError, ValueError):
-        folder = Path(snapshot(local_files_only=True))
-        if not _missing(folder, patterns):
-            return Weights(folder, folder.name)
-    try:
-        folder = Path(snapshot())
-    except (OSError, ValueError) as error:
-        raise GcplError(
-            f"The weights {name!r} are not a folder and could not be downloaded "
-            f"({str(error).splitlines()[0].split('. ')[0]}). Check the name and the connection, or "
-            "download them on another machine and pass --weights FOLDER."
-        ) from error
-    _require(name, folder, patterns)
-    return Weights(folder, folder.name)
-
-
-def _missing(folder: Path, patterns: Sequence[str]) -> list[str]:
-    return [pattern for pattern in patterns if not any(folder.glob(pattern))]
-
-
-def _require(name: object, folder: Path, patterns: Sequence[str]) -> None:
+    """The files that match `patterns`, each of which must match one."""
+    local = Path(name).is_dir()
+    folder = Path(name) if local else _snapshot(name, revision, patterns)
     if missing := _missing(folder, patterns):
         raise GcplError(
             f"The weights {name} have no {', '.join(missing)}. Check that they suit --backbone. "
             "Only safetensors are read, because other formats can run code."
         )
+    files = (path for pattern in patterns for path in sorted(folder.glob(pattern)))
+    return Weights(folder, None if local else folder.name, digest(*map(_hash, files)))
 
 
-def _in_folder(folder: Path, revision: str | None, patterns: Sequence[str]) -> Weights:
-    _require(folder, folder, patterns)
-    found = digest(*(_hash(path) for pattern in patterns for path in sorted(folder.glob(pattern))))
-    if revision not in (None, found):
+def _snapshot(name: str, revision: str | None, patterns: Sequence[str]) -> Path:
+    """The hub is asked only for what is not on disk."""
+    snapshot = partial(snapshot_download, name, revision=revision, allow_patterns=list(patterns))
+    with suppress(OSError, ValueError):
+        if not _missing(folder := Path(snapshot(local_files_only=True)), patterns):
+            return folder
+    try:
+        return Path(snapshot())
+    except Exception as error:  # the hub's HTTP clients share no base class, and change
+        cause = (str(error) or type(error).__name__).splitlines()[0].split(". ")[0]
         raise GcplError(
-            f"The weights in {folder} are not those that the run was trained with. "
-            "Pass the original ones with --weights, or train again."
-        )
-    return Weights(folder, found)
+            f"The weights {name!r} are not a folder and could not be downloaded ({cause}). Check "
+            "the name and the connection, or download them elsewhere and pass --weights FOLDER."
+        ) from error
+
+
+def _missing(folder: Path, patterns: Sequence[str]) -> list[str]:
+    return [pattern for pattern in patterns if not any(folder.glob(pattern))]
 
 
 def _hash(path: Path) -> torch.Tensor:
@@ -81,7 +71,7 @@ def load_frozen(kind: Any, folder: Path, device: torch.device, **options: Any) -
     library.set_verbosity_error()
     library.disable_progress_bar()
     try:
-        model = kind.from_pretrained(folder, use_safetensors=True, **options)
+        model = kind.from_pretrained(folder, **{"use_safetensors": True} | options)
     except (ValueError, OSError, SafetensorError) as error:
         raise GcplError(
             f"The weights in {folder} cannot be loaded: {str(error).splitlines()[0]} Download them "

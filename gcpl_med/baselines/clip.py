@@ -15,6 +15,8 @@ from gcpl_med.learning.task import Examples
 from gcpl_med.store import digest
 
 WEIGHTS = "openai/clip-vit-base-patch32"
+# model.safetensors or pytorch_model.bin, which transformers reads as tensors only.
+FILES = ("*.json", "*model.[sb][ai][fn]*")
 LOGIT_SCALE = 100
 ALPHAS, BETAS = (0.5, 1, 2, 4, 8, 16, 32, 64), (1, 2, 3.5, 5.5, 8, 12, 20, 35, 50)
 EPOCHS, LEARNING_RATE, BATCH = 20, 1e-3, 256
@@ -26,14 +28,15 @@ class Clip:
     batch_size = 32
 
     def __init__(self, name: str, device: torch.device) -> None:
-        folder, revision = locate(name, None, ("*.json", "model.safetensors"))
-        self.model = load_frozen(CLIPModel, folder, device, attn_implementation="sdpa")
+        folder, _, checksum = locate(name, None, FILES)
+        options = {"attn_implementation": "sdpa", "use_safetensors": None}
+        self.model = load_frozen(CLIPModel, folder, device, **options)
         self.tokenizer, self.device = CLIPTokenizer.from_pretrained(folder), device
         processor = json.loads((folder / "preprocessor_config.json").read_bytes())
         self.mean, self.std = (
             torch.tensor(processor[k])[:, None, None] for k in ("image_mean", "image_std")
         )
-        self.identity = digest("clip", revision)
+        self.identity = digest("clip", checksum)
 
     def prepare(self, picture: Tensor) -> Tensor:
         square = resize(CenterSquare()(picture), self.model.config.vision_config.image_size)

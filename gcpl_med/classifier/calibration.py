@@ -25,16 +25,14 @@ def hold_out(labels: Tensor, groups: Tensor, folds: int) -> list[Tensor]:
     return [held for held in masks if held.any()]
 
 
-def fit_temperature(errors: Tensor, labels: Tensor, held_out: bool) -> float:
+def fit_temperature(errors: Tensor, labels: Tensor, evidence: Tensor | int) -> float:
     """Minimise the class-balanced cross-entropy of [N, C] errors.
 
-    The targets follow Laplace's rule: n successes justify (n + 1) / (n + 2), not certainty. All
-    held-out images count. Images that the prompts were trained on count within their class only, so
-    with one shot a class even the support image gets two thirds.
+    The targets follow Laplace's rule: n successes justify (n + 1) / (n + 2), not certainty.
+    `evidence` is that n, for all images or for each.
     """
     classes, counts = errors.shape[1], labels.bincount()[labels].double()
-    trials = torch.full_like(counts, len(labels)) if held_out else counts
-    doubt = (1 / (trials + 2))[:, None]
+    doubt = 1 / (torch.as_tensor(evidence).double().view(-1, 1) + 2)
     targets = torch.where(F.one_hot(labels, classes).bool(), 1 - doubt, doubt / (classes - 1))
     scale = errors.double().std(1).mean().item()
     if not scale:  # the prompts are all the same

@@ -23,11 +23,15 @@ class Novelty:
     limit: Tensor
 
     @classmethod
-    def fit(cls, looks: Tensor) -> "Novelty":
-        references = looks[:: math.ceil(len(looks) / MAX_REFERENCES)].clone()
+    def fit(cls, looks: Tensor, groups: Tensor) -> "Novelty":
+        stride = math.ceil(len(looks) / MAX_REFERENCES)
+        references, groups = looks[::stride].clone(), groups[::stride]
         apart = distances(references, references)
-        # An exact copy is no evidence of how far a new image may lie.
-        nearest = apart.masked_fill(apart < SAME_PICTURE, math.inf).amin(1).nan_to_num(posinf=0.0)
+        # A copy, or another picture of the same patient, is no evidence of how far a new one lies.
+        related = apart < SAME_PICTURE
+        if len(groups.unique()) > 1:
+            related |= groups[:, None] == groups
+        nearest = apart.masked_fill(related, math.inf).amin(1).nan_to_num(posinf=0.0)
         return cls(references, nearest.quantile(QUANTILE))
 
     def unfamiliar(self, looks: Tensor) -> Tensor:

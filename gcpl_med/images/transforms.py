@@ -20,6 +20,8 @@ class ReadImage(Transform):
 
     def __call__(self, source: Source | str) -> Tensor:
         pixels = source if isinstance(source, np.ndarray) else read_image(Path(source))
+        if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,):
+            raise GcplError(f"Expected [H, W, 3] uint8, found {[*pixels.shape]} {pixels.dtype}.")
         return torch.from_numpy(np.divide(pixels, 255, dtype=np.float32)).permute(2, 0, 1)
 
 

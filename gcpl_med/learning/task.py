@@ -15,13 +15,25 @@ class Examples:
     classes: list[str]
     views: Tensor  # [N, V, ...] latents of the labelled images; view 0 is not augmented
     labels: Tensor  # [N]
-    groups: Tensor  # [N]: images of one group are held out together
+    groups: Tensor  # [N] serial numbers of patients, slides or sets of copies
     unlabelled: Tensor  # [M, ...]
+    unlabelled_groups: Tensor | None = None  # [M], where they are known
+    grouped: bool = True  # whether a group is held out whole
 
     @property
     def latents(self) -> Tensor:
         """Of every image, the labelled ones first."""
         return torch.cat([self.views[:, 0], self.unlabelled])
+
+    @property
+    def all_groups(self) -> Tensor:
+        """One for each of `latents`."""
+        alone = -1 - torch.arange(len(self.unlabelled))
+        known = self.unlabelled_groups
+        return torch.cat([self.groups, alone if known is None else known])
+
+    def without_unlabelled(self) -> "Examples":
+        return replace(self, unlabelled=self.unlabelled[:0], unlabelled_groups=None)
 
     def subset(self, rows: Tensor) -> "Examples":
         return replace(

@@ -27,7 +27,7 @@ def write_report(
 ) -> None:
     """`items` are the scored images in `folder`, and `support` each class's labelled images."""
     classes, names = predictions.classes, predictions.names
-    truth = [classes[item.label or 0] for item in items]
+    truth = ["" if item.label is None else classes[item.label] for item in items]
     rows = zip(predictions.rows([item.image for item in items]), truth, items, strict=True)
     header = [*predictions.header, "truth", "group"]
     write_csv(out / "predictions.csv", header, ([*row, true, i.group] for row, true, i in rows))

@@ -25,6 +25,7 @@ def run_benchmark(
     bundle: str | Path,
     shots: Sequence[int | str],
     seeds: int,
+    /,
     *,
     methods: Sequence[str] | None = None,
     protocol: str = "grouped",
@@ -33,8 +34,8 @@ def run_benchmark(
     out: Path | None = None,
     clip_weights: str | None = None,
     **overrides: Any,
-) -> str:
-    """Write the tables and the plot, and return the Markdown."""
+) -> Comparison:
+    """Run what is not yet known, and write the tables and the plot."""
     opened = Bundle(bundle, overrides)
     recipe = opened.get("recipe")
     methods = _checked_methods(methods, recipe.settings.backbone)
@@ -64,7 +65,7 @@ def run_benchmark(
     kept, rows = out / "trials.json", []
     known = _read_trials(kept)
     for split in track(splits, "Benchmarking splits"):
-        trial = trials.Trial(contenders, Data(split, folder))
+        trial = trials.Trial(contenders, Data(split, folder, dict(collection.unreadable)))
         for method in methods:
             settings = contenders.recipe_of(method).settings.model_dump()
             key = digest(shared, split.model_dump(), method, settings, encoders[method])
@@ -84,7 +85,7 @@ def run_benchmark(
     comparison = Comparison(name, protocol, ours, pool, rows)
     if rank() == 0:
         comparison.write(out)
-    return comparison.markdown()
+    return comparison
 
 
 def _checked_methods(methods: Sequence[str] | None, backbone: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Open a training bundle with checked overrides. MONAI itself accepts a misspelt one silently."""
 
 import logging
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,9 +43,9 @@ def _own_errors(folder: Path) -> Iterator[None]:
             cause = cause.__cause__
         if isinstance(cause, GcplError | OSError):
             raise cause from None
-        if isinstance(cause, yaml.YAMLError | ModuleNotFoundError) or "Failed to inst" in str(
-            error
-        ):
+        # Raised by MONAI itself, it is a fault of the config or of a component's arguments.
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if isinstance(cause, yaml.YAMLError) or frame.f_globals["__name__"].startswith("monai."):
             raise GcplError(f"The bundle {folder} cannot be built: {cause}") from error
         raise
 

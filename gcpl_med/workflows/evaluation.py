@@ -63,15 +63,14 @@ def evaluate(
         reason = scored.predictions.errors[0]
         raise GcplError(f"No image in {scored.folder} could be read ({reason}). Check --data.")
 
-    truth, groups = np.array([(item.label, item.group) for item in scored.items]).T
+    truth, groups = np.array([(item.label or 0, item.group) for item in scored.items]).T
     metrics = measure(scored.predictions, truth, groups, rule) | {
         "evaluation": scored.kind,
         "scope": scored.scope,
         "model": manifest.settings.name,
         **manifest.model_dump(include={"dataset", "protocol", "labelled", "unlabelled"}),
-        **manifest.settings.model_dump(
-            include={"backbone", "method", "revision", "min_confidence"}
-        ),
+        **manifest.settings.model_dump(include={"backbone", "method", "min_confidence"}),
+        "revision": manifest.settings.revision or manifest.settings.checksum,
         "weights": manifest.settings.weights_name,
         "prior": dict(rule.prior or {}),
         "threshold": dict(rule.threshold or {}),
@@ -83,9 +82,8 @@ def evaluate(
 
 
 def _holds(run: Run, data: Data) -> bool:
-    """Whether the folder has the run's split: the same names, and the same support images."""
-    test, support = data.paths(data.split.test), data.paths(data.split.training)
-    return all(path.is_file() for path in test) and all(map(run.has_seen, support))
+    """Whether the folder is the run's own: some labelled image is there, under its old name."""
+    return any(map(run.has_seen, data.paths(data.split.training)))
 
 
 def _test_side(run: Run, data: Data, rule: Rule) -> Scored:
@@ -116,7 +114,7 @@ def _other_site(run: Run, folder: Path, table: Path | None, rule: Rule) -> Score
     scope = f"They are from the folder {folder.resolve().name}, not from the run's own split."
     if learned := len(found) - len(items):
         scope += f" {learned} more are left out, because the run learned from them."
-    items += [Item(image=image, label=0, group=0) for image in collection.unreadable]
+    items += [Item(image=image, group=0) for image in collection.unreadable]
     return Scored(
         "external", scope, folder, items, run.predict([folder / i.image for i in items], rule)
     )
@@ -158,8 +156,10 @@ def _cross_validation(run: Run, data: Data, rule: Rule) -> Scored:
     parts = []
     for held in track(folds, "Cross-validating"):
         closed = set(groups[held].tolist())
-        free = [latent[None] for item, latent in pool.items() if item.group not in closed]
-        examples = Examples(split.classes, views, labels, groups, torch.cat([latents[:0], *free]))
+        free = {item: latent for item, latent in pool.items() if item.group not in closed}
+        unlabelled = torch.cat([latents[:0], *(latent[None] for latent in free.values())])
+        theirs = torch.tensor([item.group for item in free], dtype=torch.long)
+        examples = Examples(split.classes, views, labels, groups, unlabelled, theirs)
         model = fit_model(PromptTrainer(Task.fit(backbone, examples.subset(~held))))
         parts.append(model.classify(latents[held], rule))
 

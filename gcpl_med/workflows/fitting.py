@@ -1,5 +1,6 @@
 """From a task to a calibrated model."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -13,30 +14,39 @@ from gcpl_med.workflows.evaluator import score_latents
 from gcpl_med.workflows.model import Model
 from gcpl_med.workflows.trainer import PromptTrainer
 
+MAX_SCORED, ERROR_RATE = 256, 0.05  # scoring may be costly, and one temperature needs little of it
 
-def fit_model(trainer: PromptTrainer) -> Model:
+
+def fit_model(trainer: PromptTrainer, keep_checkpoint: bool = False) -> Model:
     """Run the trainer, and fit the temperature and the test for unfamiliar images."""
     trainer.run()
     backbone, examples = trainer.task.backbone, trainer.task.examples
     looks = backbone.latents.encoder.appearance(examples.latents)
-    support = looks[: len(examples.labels)].clone()
-    temperature = _temperature(trainer)
-    trainer.resume.forget()
-    return Model(
-        backbone, examples.classes, trainer.prompts, temperature, Novelty.fit(looks), support
+    novelty, support = (
+        Novelty.fit(looks, examples.all_groups),
+        looks[: len(examples.labels)].clone(),
     )
+    model = Model(
+        backbone, examples.classes, trainer.prompts, _temperature(trainer), novelty, support
+    )
+    if not keep_checkpoint:
+        trainer.resume.forget()
+    return model
 
 
 def _temperature(trainer: PromptTrainer) -> float:
     """From held-out groups, or else held-out images, or else the images that were trained on."""
     task, examples = trainer.task, trainer.task.examples
-    labels, folds = examples.labels, task.settings.folds
-    for groups in (examples.groups, torch.arange(len(labels))):
-        masks = hold_out(labels, groups, folds)
+    labels, rows = examples.labels, torch.arange(len(examples.labels))
+    for groups in (examples.groups, rows) if examples.grouped else (rows,):
+        masks = hold_out(labels, groups, task.settings.folds)
         if 2 * sum(int(held.sum()) for held in masks) >= len(labels):
             errors = torch.cat([_held_out_errors(trainer, held) for held in masks])
-            return fit_temperature(errors, torch.cat([labels[held] for held in masks]), True)
-    return fit_temperature(_errors(task, trainer.prompts, examples.views[:, 0]), labels, False)
+            return fit_temperature(errors, torch.cat([labels[held] for held in masks]), len(errors))
+    rows = rows[:: math.ceil(len(rows) / MAX_SCORED)]
+    errors = _errors(task, trainer.prompts, examples.views[rows, 0])
+    # Images that were trained on prove less, so they count within their own class only.
+    return fit_temperature(errors, labels[rows], labels.bincount()[labels[rows]])
 
 
 def _held_out_errors(trainer: PromptTrainer, held: Tensor) -> Tensor:
@@ -49,4 +59,5 @@ def _held_out_errors(trainer: PromptTrainer, held: Tensor) -> Tensor:
 
 
 def _errors(task: Task, prompts: Tensor, latents: Tensor) -> Tensor:
-    return score_latents(task.backbone, FixedPrompts.of(task.backbone.denoiser, prompts), latents)
+    backbone = task.backbone.with_settings(error_rate=task.settings.error_rate or ERROR_RATE)
+    return score_latents(backbone, FixedPrompts.of(backbone.denoiser, prompts), latents)

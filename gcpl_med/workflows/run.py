@@ -1,6 +1,7 @@
 """The run folder: a MONAI bundle for inference that holds only JSON and tensors."""
 
 import json
+import os
 import pickle
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -60,9 +61,12 @@ class Run:
     def classes(self) -> list[str]:
         return self.model.classes
 
-    def predict(self, images: Iterable[Source | str], rule: Rule | None = None) -> Predictions:
+    def predict(
+        self, images: Iterable[Source | str] | Path, rule: Rule | None = None
+    ) -> Predictions:
         """Classify files, or [H, W, 3] arrays of bytes, in the order given."""
-        sources = [Path(image) if isinstance(image, str) else image for image in images]
+        listed = [images] if isinstance(images, str | Path) else images
+        sources = [Path(image) if isinstance(image, str) else image for image in listed]
         return Predictor(self.model, sources, rule).run()
 
     def has_seen(self, path: Path) -> bool:
@@ -111,6 +115,9 @@ def check_free(folder: str | Path, overwrite: bool = False) -> None:
             raise GcplError(f"{folder} holds a finished run. Choose another --out, or --overwrite.")
     elif folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise GcplError(f"{folder} exists and is not a run. Choose a new or empty folder.")
+    above = next(parent for parent in folder.resolve().parents if parent.exists())
+    if not above.is_dir() or not os.access(above, os.W_OK):
+        raise GcplError(f"Nothing can be written in {above}. Choose another --out.")
 
 
 def save_run(
@@ -134,11 +141,11 @@ def save_run(
 
 
 def share_run(run: Run, folder: Path) -> None:
-    """A copy with no images, no file names and no local paths."""
+    """A copy with no images, no local paths, and no names or hashes of files."""
     settings = run.manifest.settings
     settings = settings.model_copy(update={"weights": settings.weights_name})
     manifest = run.manifest.model_copy(update={"settings": settings})
-    save_run(replace(run, folder=folder, manifest=manifest))
+    save_run(replace(run, folder=folder, manifest=manifest, seen=run.seen[:0].clone()))
 
 
 def load_run(folder: str | Path, device: str = "auto", weights: str | None = None) -> Run:

@@ -55,7 +55,7 @@ def train_and_save(
     )
     if dataset.recipe.device.type == "cuda" and dataset.task.settings.backbone != "sd":
         log.info("This GPU can also run Stable Diffusion: --backbone sd, or --preset paper.")
-    model = fit_model(trainer)
+    model = fit_model(trainer, keep_checkpoint=True)
     manifest = Manifest(
         dataset=split.dataset,
         protocol=split.protocol,
@@ -75,4 +75,5 @@ def train_and_save(
     if rank() == 0:
         save_run(run, dataset.data, None if split.test else examples.views[:, 1:], overwrite)
     gather(None)  # no process goes on before the run is there
+    trainer.resume.forget()
     return run

@@ -118,8 +118,10 @@ def encode_examples(
         split.classes,
         views,
         torch.tensor(labels),
-        torch.tensor(groups) if split.protocol == "grouped" else torch.arange(len(labels)),
+        torch.tensor(groups),
         encoded[len(labels) :],
+        torch.tensor([item.group for item in pool], dtype=torch.long),
+        grouped=split.protocol == "grouped",
     )
     return examples, replace(data, split=split.model_copy(update={"training": [*support]}))
 

@@ -1,7 +1,7 @@
 """Every method that `benchmark` can run, on one split."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, cast
 
@@ -82,6 +82,7 @@ class Trial:
         result = {
             "balanced_accuracy": balanced_accuracy(truth, labels),
             "accuracy": float((labels == truth).mean()),
+            "unreadable": len(self.data.unreadable),
         }
         if method in METHODS or method in ABLATIONS:
             result["ece"] = calibration_error(labels == truth, scores.amax(1).numpy())
@@ -93,7 +94,7 @@ class Trial:
         if method == "untrained":
             return partial(self._prompts, self._task.with_settings(steps=0))
         if method == "labelled_only":
-            examples = replace(self._task.examples, unlabelled=self._task.examples.unlabelled[:0])
+            examples = self._task.examples.without_unlabelled()
             return partial(self._prompts, Task.fit(self._task.backbone, examples))
         if method in FEATURE_BASELINES:
             return lambda encoded: FEATURE_BASELINES[method](encoded.examples, encoded.test)

@@ -14,12 +14,12 @@ def test_the_true_temperature_is_found():
     torch.manual_seed(0)
     errors = torch.rand(5000, 4) / 100
     labels = posterior(errors, 0.002).multinomial(1)[:, 0]
-    assert fit_temperature(errors, labels, held_out=True) == pytest.approx(0.002, rel=0.05)
+    assert fit_temperature(errors, labels, evidence=5000) == pytest.approx(0.002, rel=0.05)
 
 
 def test_one_shot_gives_its_own_image_two_thirds():
     errors = 1 - torch.eye(3)
-    temperature = fit_temperature(errors, torch.arange(3), held_out=False)
+    temperature = fit_temperature(errors, torch.arange(3), evidence=1)
     assert posterior(errors, temperature)[0, 0].item() == pytest.approx(2 / 3, abs=1e-3)
 
 

@@ -176,3 +176,42 @@ def test_dicom_patients_stay_on_one_side_and_out_of_every_output(cli, shapes, tm
     assert metrics["accuracy"] > 0.8
     assert "PRIVATE" not in str(results)
     assert not any(b"PRIVATE" in path.read_bytes() for path in tmp_path.glob("*/**/*.*"))
+
+
+def test_near_copies_in_training_do_not_make_new_images_unfamiliar(shapes, tmp_path):
+    for folder in shapes.iterdir():
+        (copy := tmp_path / "data" / folder.name).mkdir(parents=True)
+        for path in sorted(folder.iterdir())[:8]:
+            Image.open(shutil.copy(path, copy)).convert("RGB").save(
+                copy / f"{path.stem}.jpg", quality=95
+            )
+    run = train(
+        "custom", tmp_path / "run", data=tmp_path / "data", feature_size=84, views=1, folds=0
+    )
+    fresh = [path for folder in shapes.iterdir() for path in sorted(folder.iterdir())[8:]]
+    assert run.predict(fresh).unfamiliar.float().mean() < 0.2
+
+
+def test_a_folder_stands_in_for_the_hub(trained, shapes):
+    folder, file = trained.model.backbone.latents.encoder.folder, min((shapes / "fern").iterdir())
+    offline = load_run(trained.folder, weights=str(folder))
+    assert torch.equal(
+        offline.predict(file).probabilities, trained.predict(str(file)).probabilities
+    )
+
+
+def test_a_failed_save_keeps_the_checkpoint(train_shapes, monkeypatch, capsys):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("gcpl_med.workflows.handlers.Resume.SECONDS", 0)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr("gcpl_med.workflows.training.save_run", full)
+        train_shapes(steps=3, folds=0)
+    train_shapes(steps=3, folds=0)
+    assert "Resuming at step 3 of 3" in capsys.readouterr().err
+
+
+def test_arrays_must_be_bytes(trained):
+    with pytest.raises(GcplError, match="float64"):
+        trained.predict([np.ones((8, 8, 3))])

@@ -25,6 +25,13 @@ def test_evaluate_writes_the_report(cli, trained):
 def test_the_runs_own_images_may_have_moved(trained, shapes, tmp_path):
     moved = evaluate(trained, shutil.copytree(shapes, tmp_path / "moved"), out=tmp_path / "out")
     assert moved == evaluate(trained)
+    (tmp_path / "moved" / trained.data().split.test[0].image).unlink()
+    short = evaluate(trained, tmp_path / "moved", out=tmp_path / "out")
+    assert (short["evaluation"], short["images"], short["unreadable"]) == (
+        "test",
+        moved["images"] - 1,
+        1,
+    )
 
 
 def test_another_site_is_matched_by_class_name_less_the_learned_images(trained, shapes, tmp_path):

@@ -70,7 +70,7 @@ class FeatureEncoder:
         processor = json.loads((self.folder / "preprocessor_config.json").read_bytes())
         self.mean = torch.tensor(processor.get("image_mean", 0.0)).view(-1, 1, 1)
         self.std = torch.tensor(processor.get("image_std", 1.0)).view(-1, 1, 1)
-        self.identity = digest("features", weights.revision, self.size, precision)
+        self.identity = digest("features", weights.checksum, self.size, precision)
 
     def prepare(self, picture: Tensor) -> Tensor:
         return (resize(picture, self.size) - self.mean) / self.std

@@ -6,6 +6,7 @@ scaled down. Coordinates from the neighbour graph are then added: they are large
 form clusters, and fade where they do not.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +15,7 @@ from scipy.sparse.linalg import eigsh
 from torch import Tensor
 from torch.nn import functional as F
 
+MAX_IMAGES = 6000  # memory grows with their square
 COMPONENTS = 384
 LEADING = 128  # the components in which neighbours are sought
 NEIGHBOURS = 3
@@ -48,6 +50,7 @@ class FeatureSpace:
 
 def fit_space(latents: Tensor, views: Tensor) -> FeatureSpace:
     """`latents` [N, D] are all the images, and `views` [M, V, D] augment some of them."""
+    latents, views = (x[:: math.ceil(len(x) / MAX_IMAGES)] for x in (latents, views))
     changes = (views - views.mean(1, keepdim=True)).flatten(0, 1)
     centre = latents.mean(0)
     spread = ((latents - centre).square().mean(0) + changes.square().mean(0)).sqrt()

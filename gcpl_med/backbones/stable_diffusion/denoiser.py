@@ -1,5 +1,6 @@
 """Stable Diffusion as a Denoiser: a class prompt is one or more tokens in a template."""
 
+import shutil
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Self
@@ -20,6 +21,12 @@ _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _BYTES_A_PIXEL = {False: 80_000, True: 1_000_000}
 _CPU_BYTES = 2**31
 _GUIDANCE, _SAMPLING_STEPS = 7.5, 30
+
+
+def _can_compile(device: torch.device) -> bool:
+    """Triton needs a C compiler, which slim containers lack, and an Ampere GPU or later."""
+    tools = find_spec("triton") and shutil.which("gcc")
+    return bool(tools) and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 class StableDiffusion:
@@ -48,7 +55,7 @@ class StableDiffusion:
         if dtype == torch.float16 and not on_cuda:  # CPUs emulate it, many times slower
             dtype = torch.float32
         if dtype not in self._unets:
-            compile = settings.compile and on_cuda and find_spec("triton") is not None
+            compile = settings.compile and on_cuda and _can_compile(self.device)
             self._unets = {dtype: SharedUNet(self.encoder.folder, dtype, self.device, compile)}
         return self._unets[dtype]
 

@@ -22,7 +22,7 @@ class VaeEncoder:
         if self.size % stride:
             raise GcplError(f"`sd_size` must be a multiple of {stride} for this model, not {size}.")
         self.batch_size = max((4 if device.type == "cuda" else 1) * 512**2 // self.size**2, 1)
-        self.identity = digest("vae", weights.revision, self.size)
+        self.identity = digest("vae", weights.checksum, self.size)
 
     @cached_property
     def vae(self) -> Any:

@@ -24,7 +24,7 @@ def read_config(folder: Path, name: str) -> dict[str, Any]:
 
 def locate_pipeline(name: str, revision: str | None) -> Weights:
     """The family is checked first, before gigabytes are downloaded."""
-    index = locate(name, None if Path(name).is_dir() else revision, _FILES[:1])
+    index = locate(name, revision, _FILES[:1])
     family = read_config(index.folder, _FILES[0]).get("_class_name")
     if family != "StableDiffusionPipeline":
         raise GcplError(
