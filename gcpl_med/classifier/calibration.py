@@ -1,13 +1,13 @@
 """The temperature that makes probabilities mean what they say, from the support set alone."""
 
-import math
 import warnings
 
 import torch
-from scipy.optimize import minimize_scalar
 from sklearn.model_selection import StratifiedGroupKFold
 from torch import Tensor
 from torch.nn import functional as F
+
+from gcpl_med.classifier.inferer import posterior
 
 
 def hold_out(labels: Tensor, groups: Tensor, folds: int) -> list[Tensor]:
@@ -26,8 +26,9 @@ def hold_out(labels: Tensor, groups: Tensor, folds: int) -> list[Tensor]:
 
 
 def fit_temperature(errors: Tensor, labels: Tensor, evidence: Tensor | int) -> float:
-    """Minimise the class-balanced cross-entropy of [N, C] errors.
+    """Minimise the class-balanced Brier score of [N, C] errors.
 
+    Cross-entropy would let a few images with huge errors make all the others underconfident.
     The targets follow Laplace's rule: n successes justify (n + 1) / (n + 2), not certainty.
     `evidence` is that n, for all images or for each.
     """
@@ -38,8 +39,7 @@ def fit_temperature(errors: Tensor, labels: Tensor, evidence: Tensor | int) -> f
     if not scale:  # the prompts are all the same
         return 1.0
 
-    def loss(log_temperature: float) -> float:
-        logits = -errors.double() / (scale * math.exp(log_temperature))
-        return (F.cross_entropy(logits, targets, reduction="none") / counts).sum().item()
+    def brier(temperature: float) -> float:
+        return ((posterior(errors, temperature) - targets).square().sum(1) / counts).sum().item()
 
-    return scale * math.exp(minimize_scalar(loss, bounds=(-5, 5), method="bounded").x)
+    return min((scale * torch.logspace(-2.5, 2, 300)).tolist(), key=brier)

@@ -20,7 +20,7 @@ def test_the_true_temperature_is_found():
 def test_one_shot_gives_its_own_image_two_thirds():
     errors = 1 - torch.eye(3)
     temperature = fit_temperature(errors, torch.arange(3), evidence=1)
-    assert posterior(errors, temperature)[0, 0].item() == pytest.approx(2 / 3, abs=1e-3)
+    assert posterior(errors, temperature)[0, 0].item() == pytest.approx(2 / 3, abs=0.01)
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 8)), min_size=1, max_size=30))
@@ -58,3 +58,11 @@ def test_classes_left_out_of_a_prior_share_the_rest():
 def test_bad_rules_are_refused(rule, message):
     with pytest.raises(GcplError, match=message):
         rule.check(CLASSES)
+
+
+def test_a_few_huge_errors_leave_the_temperature_alone():
+    torch.manual_seed(0)
+    errors = torch.rand(1000, 4)
+    labels = posterior(errors, 0.2).multinomial(1)[:, 0]
+    errors[range(10), labels[:10]] = 50
+    assert fit_temperature(errors, labels, evidence=16) == pytest.approx(0.2, rel=0.25)
