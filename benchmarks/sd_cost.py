@@ -1,12 +1,13 @@
 """Check and time the Stable Diffusion path beside the reference.
 
-    python benchmarks/sd_cost.py [--miniature]
+    python benchmarks/sd_cost.py [--miniature] [--only check|race]
 
 It uses random weights and generated pictures, so it needs no network and no data. It runs on CUDA
-when present. At full size it needs 16 GB of memory, and 5 GB of scratch disk.
+when present. At full size it needs 21 GB of memory, and 5 GB of scratch disk.
 """
 
 import argparse
+import gc
 import os
 import tempfile
 import time
@@ -111,13 +112,17 @@ def report(name: str, theirs: float, ours: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--miniature", action="store_true", help="a small model, to try the script")
-    shape = MINIATURE if parser.parse_args().miniature else FULL_SIZE
+    parser.add_argument("--only", choices=["check", "race"])
+    arguments = parser.parse_args()
+    shape = MINIATURE if arguments.miniature else FULL_SIZE
     print(torch.cuda.get_device_name() if CUDA else f"CPU, {torch.get_num_threads()} threads")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["GCPL_MED_CACHE"] = f"{scratch}/cache"
         random_pipeline(shape).save_pretrained(weights := Path(scratch) / "weights")
-        check(weights)
-        race(weights)
+        for part in (check, race):
+            gc.collect()  # the last part's models
+            if arguments.only in (None, part.__name__):
+                part(weights)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,13 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     return device
 
 
+def has_bf16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
 

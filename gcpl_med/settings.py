@@ -8,6 +8,7 @@ import torch
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from gcpl_med.data.cards import Card
+from gcpl_med.devices import has_bf16
 from gcpl_med.errors import GcplError, unknown
 
 METHODS = ("gcpl", "compl", "discriminative")
@@ -110,8 +111,7 @@ def resolve_settings(given: Mapping[str, Any], card: Card, device: torch.device)
     if given.get("preset"):
         defaults |= _PAPER
     elif given.get("backbone") == "sd":
-        has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        defaults |= _SD | {"precision": "bf16" if has_bf16 else "fp32"}
+        defaults |= _SD | {"precision": "bf16" if has_bf16(device) else "fp32"}
     elif device.type == "cuda":
         defaults["precision"] = "fp32"
     values = {**defaults, **given}

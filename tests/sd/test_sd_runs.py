@@ -165,7 +165,14 @@ def train_command(shapes, shapes_split, tiny_sd):
     options = (
         f"--split {shapes_split} --data {shapes} --backbone sd --weights {tiny_sd} --device cpu"
     )
-    return ["train", "custom", *options.split(), "--set", "views=3", "--set", "draws=8"]
+    return [
+        "train",
+        "custom",
+        *options.split(),
+        "--set=views=3",
+        "--set=draws=8",
+        "--set=precision=fp32",
+    ]
 
 
 def test_a_killed_training_resumes_to_the_same_tokens(train_command, cli, tmp_path):
