@@ -1,11 +1,12 @@
 """What early stopping saves and changes, against the full published budget.
 
-    python benchmarks/early_stopping.py RUN [--images N]
+    python benchmarks/early_stopping.py RUN [--each N]
 
 RUN is a Stable Diffusion run with a test side. Both budgets are spent on the same draws.
 """
 
 import argparse
+import random
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +14,18 @@ import numpy as np
 from gcpl_med import load_run
 from gcpl_med.classifier.inferer import DiffusionClassifier
 from gcpl_med.reports.metrics import balanced_accuracy
-from gcpl_med.store import digest
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
-    parser.add_argument("--images", type=int, default=400)
+    parser.add_argument("--each", type=int, default=50, help="test images a class")
     arguments = parser.parse_args()
     run = load_run(arguments.run)
     data, model = run.data(), run.model
-    items = sorted(data.split.test, key=lambda item: digest(item.image))[: arguments.images]
+    random.Random(0).shuffle(test := data.split.test)
+    by_class = ([item for item in test if item.label == label] for label in range(len(run.classes)))
+    items = [item for members in by_class for item in members[: arguments.each]]
     latents, truth = (
         model.backbone.latents.stack(data.paths(items)),
         np.array([i.label for i in items]),

@@ -1,6 +1,7 @@
 """Open a training bundle with checked overrides. MONAI itself accepts a misspelt one silently."""
 
 import logging
+import textwrap
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -46,7 +47,8 @@ def _own_errors(folder: Path) -> Iterator[None]:
         # Raised by MONAI itself, it is a fault of the config or of a component's arguments.
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
         if isinstance(cause, yaml.YAMLError) or frame.f_globals["__name__"].startswith("monai."):
-            raise GcplError(f"The bundle {folder} cannot be built: {cause}") from error
+            reason = textwrap.shorten(str(cause), 300)  # MONAI may append the whole config
+            raise GcplError(f"The bundle {folder} cannot be built: {reason}") from error
         raise
 
 

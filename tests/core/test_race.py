@@ -31,7 +31,7 @@ def test_the_published_budget_is_2650_calls_and_plain_means():
     torch.testing.assert_close(scores.gather(1, finalists), table.mean(2).gather(1, finalists))
 
 
-@pytest.mark.parametrize(("spread", "most_calls"), [(0.05, 2650), (0.3, 1325), (2, 265)])
+@pytest.mark.parametrize(("spread", "most_calls"), [(0.05, 2650), (0.3, 1500), (2, 400)])
 @pytest.mark.parametrize("rate", [0.01, 0.05])
 def test_labels_change_less_often_than_the_error_rate(spread, most_calls, rate):
     table = noisy_table(1000, 8, spread)

@@ -215,3 +215,22 @@ def test_a_failed_save_keeps_the_checkpoint(train_shapes, monkeypatch, capsys):
 def test_arrays_must_be_bytes(trained):
     with pytest.raises(GcplError, match="float64"):
         trained.predict([np.ones((8, 8, 3))])
+
+
+def test_an_interrupted_prediction_encodes_only_the_rest(trained, tmp_path, monkeypatch):
+    files = [tmp_path / f"{number}.png" for number in range(80)]
+    for number, file in enumerate(files):
+        Image.new("RGB", (20, 20), (number, 7, 9)).save(file)
+    sizes, encode = [], FeatureEncoder.encode
+
+    def interrupted_once(self, batch):
+        sizes.append(len(batch))
+        if len(sizes) == 2:
+            raise KeyboardInterrupt
+        return encode(self, batch)
+
+    monkeypatch.setattr(FeatureEncoder, "encode", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        trained.predict(files)
+    assert not trained.predict(files).errors
+    assert sizes == [64, 16, 16]
