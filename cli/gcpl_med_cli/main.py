@@ -9,6 +9,8 @@ from gcpl_med_cli.app import REFUSED, app
 
 
 def main() -> None:
+    # A name that the terminal cannot show must not end a finished job.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="gcpl-med")
     except (GcplError, OSError) as error:

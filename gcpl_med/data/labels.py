@@ -51,7 +51,7 @@ def read_labels(path: Path) -> list[LabelRow]:
     labels = [_label(path, header, row, columns) for row in rows]
     spelling: dict[str, str] = {}
     for label, _ in Counter(filter(None, labels)).most_common():
-        spelling.setdefault(fold(label).rstrip("."), label)
+        spelling.setdefault(fold(label).rstrip("."), unicodedata.normalize("NFC", label))
     return [
         LabelRow(
             number,

@@ -143,3 +143,11 @@ def test_the_command_reports_what_it_left_out(cli, tmp_path):
     assert "[b]" in out
     assert "row 5 ('5')" in err
     assert "Left out 4.png" in err
+
+
+def test_accents_from_a_mac_give_the_same_class_name(tmp_path):
+    paint(tmp_path, ["a.png", "b.png"])
+    (file := tmp_path / "labels.csv").write_text(
+        "image,label\na.png,nai\u0308ve\nb.png,x\n", "utf-8"
+    )
+    assert read_dataset("custom", tmp_path, file).classes == ["naïve", "x"]
