@@ -58,7 +58,9 @@ def _draw(tissue: TissueMap, path: Path) -> None:
     stride = max(tissue.overview.shape) // MAX_THUMBNAIL + 1
     with plots.figure(11, float(np.clip(8 * rows / columns, 4, 11))) as canvas:
         axes, extent = canvas.subplots(), (0, columns, rows, 0)
-        axes.imshow(tissue.overview[::stride, ::stride], extent=extent)
+        # In grey, or the stain would turn a faint class's colour into another's.
+        grey = tissue.overview[::stride, ::stride].mean(2)
+        axes.imshow(grey, "gray", vmin=0, vmax=255, extent=extent)
         axes.imshow(
             np.dstack([colours[tissue.labels], opacity]), extent=extent, interpolation="nearest"
         )

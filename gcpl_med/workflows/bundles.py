@@ -48,7 +48,7 @@ def _own_errors(folder: Path) -> Iterator[None]:
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
         if isinstance(cause, yaml.YAMLError) or frame.f_globals["__name__"].startswith("monai."):
             reason = textwrap.shorten(str(cause), 300)  # MONAI may append the whole config
-            raise GcplError(f"The bundle {folder} cannot be built: {reason}") from error
+            raise GcplError(f"The bundle {folder} cannot be built or run: {reason}") from error
         raise
 
 
