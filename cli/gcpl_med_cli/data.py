@@ -67,12 +67,19 @@ def split(
 ) -> None:
     """Draw the shots, the unlabelled pool and the test side of a data set."""
     from gcpl_med.data.cards import data_folder
-    from gcpl_med.data.splits import check_options, draw_split, parse_shots, read_dataset
+    from gcpl_med.data.splits import (
+        check_options,
+        default_file,
+        default_shots,
+        draw_split,
+        parse_shots,
+        read_dataset,
+    )
 
-    count = parse_shots(shots or ("all" if dataset == "custom" else "16"))
+    count = parse_shots(shots) if shots else default_shots(dataset)
     protocol = protocol or "grouped"
     check_options(count, protocol)
-    out = _file_to_write(out or Path("splits", f"{dataset}.json"), labels)
+    out = _file_to_write(out or default_file(dataset), labels)
     collection = read_dataset(dataset, data_folder(dataset, data), labels)
     drawn = draw_split(collection, count, seed, protocol)
     drawn.save(out)

@@ -1,5 +1,6 @@
 """Find a model's files, in a folder or on the Hugging Face hub, and name their revision."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -63,6 +64,10 @@ def _hash(path: Path) -> torch.Tensor:
 
     status = path.stat()
     return remember([digest(str(path.resolve()), status.st_size, status.st_ctime_ns)], compute)[0]
+
+
+def read_config(folder: Path, name: str) -> dict[str, Any]:
+    return json.loads((folder / name).read_bytes())
 
 
 def load_frozen(kind: Any, folder: Path, device: torch.device, **options: Any) -> Any:

@@ -1,6 +1,5 @@
 """Zero-shot CLIP, and Tip-Adapter and Tip-Adapter-F (Zhang et al., ECCV 2022)."""
 
-import json
 from collections.abc import Sequence
 from itertools import product
 
@@ -9,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import CLIPModel, CLIPTokenizer
 
-from gcpl_med.backbones.weights import load_frozen, locate
+from gcpl_med.backbones.weights import load_frozen, locate, read_config
 from gcpl_med.images.transforms import CenterSquare, resize
 from gcpl_med.learning.task import Examples
 from gcpl_med.store import digest
@@ -32,7 +31,7 @@ class Clip:
         options = {"attn_implementation": "sdpa", "use_safetensors": None}
         self.model = load_frozen(CLIPModel, folder, device, **options)
         self.tokenizer, self.device = CLIPTokenizer.from_pretrained(folder), device
-        processor = json.loads((folder / "preprocessor_config.json").read_bytes())
+        processor = read_config(folder, "preprocessor_config.json")
         self.mean, self.std = (
             torch.tensor(processor[k])[:, None, None] for k in ("image_mean", "image_std")
         )

@@ -1,13 +1,10 @@
 """The audit of a folder: its copies, those with different labels, and those across a split."""
 
-import base64
-import io
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
-from PIL import Image
 
 from gcpl_med.data.collection import list_dataset
 from gcpl_med.data.copies import Copies, find_copies
@@ -16,8 +13,8 @@ from gcpl_med.data.splits import Split
 from gcpl_med.errors import GcplError
 from gcpl_med.files import write_csv, write_text
 from gcpl_med.images.find import image_names
-from gcpl_med.images.reader import read_image
 from gcpl_med.progress import log
+from gcpl_med.reports.pictures import thumbnail
 
 SETS_SHOWN = 20
 IMAGES_SHOWN = 6
@@ -75,11 +72,8 @@ class Audit:
             examples.append([*dict.fromkeys([*each_value, *images])][:IMAGES_SHOWN])
         return examples
 
-    def _thumbnail(self, image: str) -> str:
-        picture, encoded = Image.fromarray(read_image(self.folder / image)), io.BytesIO()
-        picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-        picture.save(encoded, "JPEG", quality=85)
-        return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+    def _thumbnail(self, image: str) -> str | None:
+        return thumbnail(self.folder / image, THUMBNAIL_SIDE)
 
 
 def audit_folder(

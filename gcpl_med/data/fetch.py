@@ -1,6 +1,5 @@
 """Downloading a data set from its own source: resumed, verified, and unpacked in its folder."""
 
-import hashlib
 import shutil
 import tarfile
 import zipfile
@@ -12,6 +11,7 @@ import requests
 from gcpl_med.data.cards import Card, Download
 from gcpl_med.data.listing import leaves_its_folder
 from gcpl_med.errors import GcplError
+from gcpl_med.files import content_hash
 from gcpl_med.progress import log, progress
 
 WORK_FOLDER = ".downloads"  # hidden, so that half-done work is never read as data
@@ -70,8 +70,7 @@ def _receive(download: Download, partial: Path) -> None:
 
 
 def _verify(download: Download, partial: Path) -> None:
-    with partial.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    sha256 = content_hash(partial)
     for check, expected, found in (
         ("size", download.size, partial.stat().st_size),
         ("SHA-256", download.sha256, sha256),

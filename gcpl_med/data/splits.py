@@ -89,6 +89,15 @@ class Split(BaseModel):
         return None
 
 
+def default_shots(dataset: str) -> Shots:
+    return "all" if dataset == "custom" else 16
+
+
+def default_file(dataset: str) -> Path:
+    """Where `split` writes, and `train` looks."""
+    return Path("splits", f"{dataset}.json")
+
+
 def parse_shots(text: str) -> Shots:
     """The value of a --shots option."""
     if text.lower() == "all":

@@ -3,13 +3,16 @@
 import base64
 import io
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
-from torch import Tensor
 
 from gcpl_med.errors import UnreadableImageError
 from gcpl_med.images.reader import read_image
+
+if TYPE_CHECKING:  # the audit uses this module, and must not wait for torch
+    from torch import Tensor
 
 FAVOURS, OPPOSES = (255, 140, 0), (0, 110, 255)  # told apart with any colour vision
 FULL_LOG_ODDS, FULL_OPACITY = 3.0, 0.6
@@ -30,13 +33,13 @@ def thumbnail(path: Path, side: int = 112) -> str | None:
     return data_uri(image)
 
 
-def as_image(picture: Tensor, side: int = 384) -> Image.Image:
+def as_image(picture: "Tensor", side: int = 384) -> Image.Image:
     image = Image.fromarray((picture.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).numpy())
     image.thumbnail((side, side))
     return image
 
 
-def overlay(image: Image.Image, log_odds: Tensor) -> Image.Image:
+def overlay(image: Image.Image, log_odds: "Tensor") -> Image.Image:
     """Orange where a heat map favours its class, blue where it favours the rival."""
     heat = np.asarray(
         Image.fromarray(log_odds.numpy()).resize(image.size, Image.Resampling.BILINEAR)

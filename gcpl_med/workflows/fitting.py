@@ -22,10 +22,8 @@ def fit_model(trainer: PromptTrainer, keep_checkpoint: bool = False) -> Model:
     trainer.run()
     backbone, examples = trainer.task.backbone, trainer.task.examples
     looks = backbone.latents.encoder.appearance(examples.latents)
-    novelty, support = (
-        Novelty.fit(looks, examples.all_groups),
-        looks[: len(examples.labels)].clone(),
-    )
+    novelty = Novelty.fit(looks, examples.all_groups)
+    support = looks[: len(examples.labels)].clone()
     model = Model(
         backbone, examples.classes, trainer.prompts, _temperature(trainer), novelty, support
     )

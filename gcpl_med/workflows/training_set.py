@@ -13,7 +13,15 @@ from torch import Tensor
 from gcpl_med.backbones.backbone import Backbone, open_backbone
 from gcpl_med.backbones.latents import Latents
 from gcpl_med.data.cards import data_folder, load_card
-from gcpl_med.data.splits import Item, Split, draw_split, parse_shots, read_dataset
+from gcpl_med.data.splits import (
+    Item,
+    Split,
+    default_file,
+    default_shots,
+    draw_split,
+    parse_shots,
+    read_dataset,
+)
 from gcpl_med.devices import pick_device
 from gcpl_med.errors import GcplError, UnreadableImageError
 from gcpl_med.images.preprocessing import Preprocessing
@@ -24,7 +32,6 @@ from gcpl_med.settings import Settings, resolve_settings
 from gcpl_med.slides.scale import Tile
 from gcpl_med.store import digest
 
-DEFAULT_SHOTS = 16
 _MAX_AUGMENTED = 2048  # views in all: many labels need fewer views each
 
 
@@ -52,15 +59,14 @@ def choose_split(
     chosen = any(option is not None for option in (shots, seed, protocol, labels))
     if file and chosen:
         raise GcplError("Give --split, or --shots, --seed, --protocol and --labels, not both.")
-    default = Path("splits") / f"{dataset}.json"
+    default = default_file(dataset)
     if file or (not chosen and default.is_file()):
         split = Split.load(path := Path(file or default))
         if dataset not in (split.dataset, "custom"):
             raise GcplError(f"{path} is a split of {split.dataset}, not of {dataset}.")
         log.info(f"Using the split {path}: {_summary(split)}.")
         return Data(split, folder)
-    default_shots = "all" if dataset == "custom" else DEFAULT_SHOTS
-    count = parse_shots(str(default_shots if shots is None else shots))
+    count = default_shots(dataset) if shots is None else parse_shots(str(shots))
     collection = read_dataset(dataset, folder, Path(labels) if labels else None)
     split = draw_split(collection, count, seed or 0, protocol or "grouped")
     log.info(f"Drew a new split: {_summary(split)}.")

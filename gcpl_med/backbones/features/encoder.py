@@ -1,7 +1,6 @@
 """A transformers image encoder, read at several depths."""
 
 import inspect
-import json
 import logging
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from gcpl_med.backbones.weights import Weights, load_frozen
+from gcpl_med.backbones.weights import Weights, load_frozen, read_config
 from gcpl_med.errors import GcplError
 from gcpl_med.files import atomic, cache_dir
 from gcpl_med.images.transforms import resize
@@ -64,10 +63,10 @@ class FeatureEncoder:
 
     def __init__(self, weights: Weights, size: int, precision: str, device: torch.device) -> None:
         self.folder, self.precision, self.device = weights.folder, precision, device
-        config = json.loads((self.folder / "config.json").read_bytes())
+        config = read_config(self.folder, "config.json")
         patch = config.get("vision_config", config).get("patch_size", 1)
         self.size = patch * max(round(size / patch), 2)
-        processor = json.loads((self.folder / "preprocessor_config.json").read_bytes())
+        processor = read_config(self.folder, "preprocessor_config.json")
         self.mean = torch.tensor(processor.get("image_mean", 0.0)).view(-1, 1, 1)
         self.std = torch.tensor(processor.get("image_std", 1.0)).view(-1, 1, 1)
         self.identity = digest("features", weights.checksum, self.size, precision)

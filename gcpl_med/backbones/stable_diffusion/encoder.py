@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gcpl_med.backbones.stable_diffusion.files import read_config
-from gcpl_med.backbones.weights import Weights, load_frozen
+from gcpl_med.backbones.weights import Weights, load_frozen, read_config
 from gcpl_med.errors import GcplError
 from gcpl_med.images.transforms import resize
 from gcpl_med.store import digest

@@ -1,10 +1,6 @@
 """Find a Stable Diffusion pipeline's files."""
 
-import json
-from pathlib import Path
-from typing import Any
-
-from gcpl_med.backbones.weights import Weights, locate
+from gcpl_med.backbones.weights import Weights, locate, read_config
 from gcpl_med.errors import GcplError
 
 _FILES = (
@@ -16,10 +12,6 @@ _FILES = (
     "unet/diffusion_pytorch_model.safetensors",
     "vae/diffusion_pytorch_model.safetensors",
 )
-
-
-def read_config(folder: Path, name: str) -> dict[str, Any]:
-    return json.loads((folder / name).read_bytes())
 
 
 def locate_pipeline(name: str, revision: str | None) -> Weights:
