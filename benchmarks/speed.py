@@ -1,6 +1,6 @@
 """Speed and memory of prediction, with a cold cache and start-up apart.
 
-python benchmarks/speed.py RUN peer SCRIPT   beside SCRIPT SPLIT DATA, which prints its rate
+python benchmarks/speed.py RUN peer          beside plain_probe.py
 python benchmarks/speed.py RUN interfaces    the API, the command line and the bundle runner
 python benchmarks/speed.py RUN many          5,000 and 50,000 files, killed once and resumed
 python benchmarks/speed.py RUN report        the report on 2,000 images, beyond scoring
@@ -45,8 +45,8 @@ def sample(run: Run, count: int) -> list[Path]:
     return data.paths(random.Random(0).sample(data.split.test, count))
 
 
-def peer(run: Run, scratch: Path, script: str) -> None:
-    data = run.data()
+def peer(run: Run, scratch: Path) -> None:
+    data, script = run.data(), Path(__file__).with_name("plain_probe.py")
     split = data.split.model_copy(update={"test": random.Random(0).sample(data.split.test, 384)})
     split.save(scratch / "split.json")
     printed = subprocess.check_output([sys.executable, script, scratch / "split.json", data.folder])
@@ -104,13 +104,13 @@ def report(run: Run, scratch: Path) -> None:
 
 def main() -> None:
     jobs = {job.__name__: job for job in (peer, interfaces, many, report)}
-    if len(sys.argv) < 3 or sys.argv[2] not in jobs:
+    if len(sys.argv) != 3 or sys.argv[2] not in jobs:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["GCPL_MED_CACHE"] = f"{scratch}/cache"
         run = load_run(sys.argv[1])
         run.predict(sample(run, 1))  # converts and loads the encoder
-        jobs[sys.argv[2]](run, Path(scratch), *sys.argv[3:])
+        jobs[sys.argv[2]](run, Path(scratch))
 
 
 if __name__ == "__main__":
