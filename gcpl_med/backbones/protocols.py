@@ -56,10 +56,16 @@ class Denoiser(Protocol):
         """The mean and standard deviation of x_0, the tensor that is noised."""
 
     def clean_views(self, views: Tensor) -> tuple[Tensor, Tensor]:
-        """The same as [n, ...], for those of [N, V, ...] views that prompts should learn from."""
+        """The same as [N, v, ...], for the [N, V, ...] views that `fit` was given.
+
+        Prompts learn from them. Views that would teach nothing more may be left out.
+        """
 
     def appearance(self, latents: Tensor) -> Tensor:
         """[B, D] vectors that lie close together for pictures that look alike."""
+
+    def describe(self, latents: Tensor) -> Tensor:
+        """[B, D] unit vectors that keep more of a picture than its appearance, once adapted."""
 
     def locate(
         self, latents: Tensor, pictures: Iterable[Tensor], gap: Callable[[Tensor], Tensor]

@@ -10,12 +10,9 @@ from typing import NamedTuple
 import torch
 from monai.transforms import Compose
 from torch import Tensor
-from torch.nn import functional as F
 
 from gcpl_med.backbones.backbone import Backbone
 from gcpl_med.backbones.features import cluster_space
-from gcpl_med.backbones.features.denoiser import FeatureDenoiser
-from gcpl_med.backbones.protocols import Denoiser
 from gcpl_med.label.active_learning import Coverage
 
 NEW_SHARE = 0.05  # of the images, for which adapting again is worth its time
@@ -63,11 +60,9 @@ class Adapter:
         paths = list(files.values())
         latents = self.backbone.loader.stack(paths)
         denoiser = self.backbone.denoiser.adapt(latents, self._views(paths, latents))
-        # The first fit describes every image. This one, to one class, spares a label that wait.
-        denoiser.fit(latents[:, None], torch.zeros(len(paths), dtype=torch.long), latents[:0])
         backbone = replace(self.backbone, denoiser=denoiser, adapted=True)
         rows = {image: row for row, image in enumerate(files)}
-        return Adaptation(backbone, rows, Coverage(_points(denoiser, latents)))
+        return Adaptation(backbone, rows, Coverage(denoiser.describe(latents)))
 
     def _views(self, paths: list[Path], latents: Tensor) -> Tensor:
         """Of a few images. Only the cluster space learns from augmented ones."""
@@ -76,10 +71,3 @@ class Adapter:
             return plain
         augmented = self.backbone.loader.views(paths[:VIEWED], self._augmentation, more)
         return torch.cat([plain, augmented], 1)
-
-
-def _points(denoiser: Denoiser, latents: Tensor) -> Tensor:
-    """What the regression works on, where there is one. It chooses better than the appearance."""
-    if isinstance(denoiser, FeatureDenoiser) and denoiser.training_side:
-        return denoiser.training_side.describe(latents)
-    return F.normalize(denoiser.appearance(latents))

@@ -51,10 +51,9 @@ class LearningProblem:
     def clean(self) -> list[tuple[Tensor, Tensor]]:
         """For each class, the mean and deviation of x_0 for the views of its images."""
         support = self.support
-        return [
-            self.denoiser.clean_views(support.views[support.labels == label])
-            for label in range(len(support.classes))
-        ]
+        mean, deviation = self.denoiser.clean_views(support.views)
+        members = (support.labels == label for label in range(len(support.classes)))
+        return [(mean[rows].flatten(0, 1), deviation[rows].flatten(0, 1)) for rows in members]
 
     def start_prompts(self) -> Tensor:
         """[C, vectors, D]."""

@@ -26,6 +26,7 @@ class FeatureDenoiser:
     encoder: FeatureEncoder
     training_side: TrainingSide | None = None  # from `adapt` until it is stored
     clusters: ClusterSpace | None = None  # likewise
+    practice: Tensor | None = None  # likewise, from `fit`
     fitted: FeatureSpace | None = None
     looks: tuple[int, ...] = ()  # the start and the end of the statistics that are the appearance
 
@@ -51,8 +52,8 @@ class FeatureDenoiser:
 
     def fit(self, views: Tensor, labels: Tensor, unlabelled: Tensor) -> "FeatureDenoiser":
         assert self.training_side, "The denoiser has not been adapted."
-        fitted = self.training_side.fit(views, labels, unlabelled, self.clusters)
-        return replace(self, fitted=fitted)
+        fitted, practice = self.training_side.fit(views, labels, unlabelled, self.clusters)
+        return replace(self, fitted=fitted, practice=practice)
 
     def state_dict(self) -> dict[str, Tensor]:
         return self.space.state_dict() | {"looks": torch.tensor(self.looks)}
@@ -67,20 +68,24 @@ class FeatureDenoiser:
     def clean(self, latents: Tensor) -> tuple[Tensor, Tensor]:
         statistics_of = self.encoder.layout.statistics_of
         parts = latents.split(AT_ONCE)
-        points = torch.cat([self.space(statistics_of(p), self._describe(p)) for p in parts])
+        points = torch.cat([self.space(statistics_of(p), self.describe(p)) for p in parts])
         return points, torch.zeros_like(points)
 
     def clean_views(self, views: Tensor) -> tuple[Tensor, Tensor]:
-        """A view has its own place among the clusters, and the scores of its image as it is."""
-        if not self.space.clusters:
-            return self.clean(views[:, 0])
-        described = torch.cat([*map(self._describe, views[:, 0].split(AT_ONCE))])
-        statistics = self.encoder.layout.statistics_of(views).unbind(1)
-        points = torch.cat([self.space(view, described) for view in statistics])
+        """A view has its own place among the clusters, and the practice scores of its image."""
+        assert self.practice is not None, "The denoiser has not been fitted."
+        used = views if self.space.clusters else views[:, :1]
+        statistics = self.encoder.layout.statistics_of(used).unbind(1)
+        points = torch.stack([self.space.with_scores(s, self.practice) for s in statistics], 1)
         return points, torch.zeros_like(points)
 
     def appearance(self, latents: Tensor) -> Tensor:
         return F.normalize(self.encoder.layout.statistics_of(latents)[:, slice(*self.looks)])
+
+    def describe(self, latents: Tensor) -> Tensor:
+        if self.training_side:
+            return self.training_side.describe(latents)
+        return describe(self.space.description, self.encoder.layout, latents)
 
     @torch.enable_grad()
     def locate(
@@ -124,8 +129,3 @@ class FeatureDenoiser:
         alpha, sigma, _ = self.schedule(t.view(-1, 1, 1))
         gain = sigma / (alpha.square() * CLASS_VARIANCE + sigma.square())
         return torch.addcmul(gain * noisy[:, None], -gain * alpha, conditions)
-
-    def _describe(self, latents: Tensor) -> Tensor:
-        if self.training_side:
-            return self.training_side.describe(latents)
-        return describe(self.space.description, self.encoder.layout, latents)

@@ -5,7 +5,6 @@ on one where they are not. So the pool is guessed twice, boldly and cautiously, 
 leans towards one class, the more the cautious guesses count.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -19,19 +18,42 @@ HALF_TRUSTED = 3  # labels a class, at which cautious guesses count as much as t
 BOLD_ROUNDS, CHAINS, JITTER = 24, 8, 1.5  # the jitter is in logits
 MAX_COLUMNS = 32  # of chains times classes, so that many classes are not slow
 EVEN, UNEVEN = 0.25, 0.5  # of a pool's lean
+HALF_KNOWN = 3  # labels beside an image's own, at which its left-out scores count half
+LEAST_OWN = 0.1  # of its target, that a class's mean scores keep, so that no two change places
 FOREIGN = 3.0  # deviations below the labelled images' likeness to each other
 
 
 class Regression(NamedTuple):
     coefficients: Tensor  # [N, C] weights of the images
-    unevenness: float  # of the pool, from 0 to 1
+    left_out: Tensor  # [known, C]: each labelled image's scores, had its label not been given
+    unevenness: float = 0  # of the pool, from 0 to 1
+
+    def towards(self, other: "Regression", share: float) -> "Regression":
+        coefficients = self.coefficients.lerp(other.coefficients, share)
+        return Regression(coefficients, self.left_out.lerp(other.left_out, share))
 
 
 def regress(gram: Tensor, labels: Tensor, classes: int) -> Regression:
     """From the images' [N, N] inner products. The labelled ones are first."""
     rows = _belonging(gram, len(labels)).nonzero()[:, 0]
-    found, unevenness = _regress(gram[rows[:, None], rows], labels, classes)
-    return Regression(torch.zeros(len(gram), classes).index_copy(0, rows, found), unevenness)
+    found = _regress(gram[rows[:, None], rows], labels, classes)
+    coefficients = torch.zeros(len(gram), classes).index_copy(0, rows, found.coefficients)
+    return found._replace(coefficients=coefficients)
+
+
+def practice_scores(left_out: Tensor, labels: Tensor) -> Tensor:
+    """What prompts learn from: [known, C] scores like those of new images of these classes.
+
+    A labelled image's own scores are just its target. Left out, it shows which classes are weak
+    and which are mistaken for each other, though only as far as the class has other labels.
+    """
+    classes = left_out.shape[1]
+    counts = labels.bincount(minlength=classes)
+    own = left_out.gather(1, labels[:, None])[:, 0] / (1 - 1 / classes + 1e-9)
+    kept = labels.bincount(own, classes) / counts
+    needed = (LEAST_OWN - kept).clamp(min=0) / (1 - kept.clamp(max=LEAST_OWN))
+    doubt = 1 / (1 + ((counts - 1) / HALF_KNOWN) ** 2)
+    return left_out.lerp(_targets(labels, classes), doubt.maximum(needed)[labels, None])
 
 
 def _belonging(gram: Tensor, known: int) -> Tensor:
@@ -49,44 +71,56 @@ def _belonging(gram: Tensor, known: int) -> Tensor:
 def _regress(gram: Tensor, labels: Tensor, classes: int) -> Regression:
     """Every class weighs the same among the labels."""
     known = len(labels)
-    kernel = gram + 1  # the 1 is the intercept
-    targets = F.one_hot(labels, classes).float() - 1 / classes
+    kernel = gram.add_(1)  # the 1 is the intercept
+    targets = _targets(labels, classes)
     counts = labels.bincount(minlength=classes).float()
     kernel.diagonal()[:known] += LABELLED_NOISE * counts[labels] / counts.mean()
     kernel.diagonal()[known:] += GUESSED_NOISE
-    alone = torch.linalg.solve(kernel[:known, :known], targets)
-    scores, alone = kernel[known:, :known] @ alone, F.pad(alone, (0, 0, 0, len(gram) - known))
+    alone = _Ridge(kernel[:known, :known], targets).fit(targets[:0])
+    scores = kernel[known:, :known] @ alone.coefficients
+    alone = alone._replace(coefficients=F.pad(alone.coefficients, (0, 0, 0, len(scores))))
     if len(scores) < classes:  # too few to have shares
-        return Regression(alone, 0)
+        return alone
 
-    pool = _Pool(torch.cholesky_inverse(torch.linalg.cholesky(kernel)), targets)
+    pool = _Ridge(kernel, targets)
     guesses = _cautious_guesses(pool, scores)
-    cautious = alone.lerp(pool.coefficients(guesses), known / (known + HALF_TRUSTED * classes))
+    cautious = alone.towards(pool.fit(guesses), known / (known + HALF_TRUSTED * classes))
     lean = (_lean(scores) + _lean(pool.scores(guesses))) / 2
     unevenness = min(max(lean - EVEN, 0) / (UNEVEN - EVEN), 1)
-    bold = pool.coefficients(_bold_guesses(pool, scores))
-    return Regression(bold.lerp(cautious, unevenness), unevenness)
+    bold = pool.fit(_bold_guesses(pool, scores))
+    return bold.towards(cautious, unevenness)._replace(unevenness=unevenness)
 
 
-@dataclass(frozen=True)
-class _Pool:
-    """The regression on labels and guesses. It is inverted once, so a round is one product."""
+def _targets(labels: Tensor, classes: int) -> Tensor:
+    return torch.eye(classes)[labels] - 1 / classes
 
-    inverse: Tensor  # [N, N]
-    targets: Tensor  # [known, C]
 
-    def coefficients(self, guesses: Tensor) -> Tensor:
-        """[..., N, C] for [..., unlabelled, C] guesses, which add up to 0 like the targets."""
-        targets = torch.cat([self.targets.expand(*guesses.shape[:-2], -1, -1), guesses], -2)
-        return (targets.mT.contiguous() @ self.inverse).mT  # one product for all chains
+class _Ridge:
+    """The regression on labels and guesses. It is inverted once, so a round is one product.
+
+    Guesses are [..., unlabelled, C], and add up to 0 like the [known, C] targets.
+    """
+
+    def __init__(self, kernel: Tensor, targets: Tensor) -> None:
+        self.inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
+        self.targets = targets
+
+    def fit(self, guesses: Tensor) -> Regression:
+        coefficients, left_out = self._solve(guesses)
+        return Regression(coefficients, left_out[: len(self.targets)])
 
     def scores(self, guesses: Tensor) -> Tensor:
-        """Leave-one-out, in closed form: an image's last guess must not confirm itself."""
-        residuals = self.coefficients(guesses) / self.inverse.diagonal()[:, None]
-        return guesses - residuals[..., len(self.targets) :, :]
+        """Of the unlabelled images. An image's last guess must not confirm itself."""
+        return self._solve(guesses)[1][..., len(self.targets) :, :]
+
+    def _solve(self, guesses: Tensor) -> tuple[Tensor, Tensor]:
+        """The coefficients, and the leave-one-out scores in closed form."""
+        targets = torch.cat([self.targets.expand(*guesses.shape[:-2], -1, -1), guesses], -2)
+        coefficients = (targets.mT.contiguous() @ self.inverse).mT  # one product for all chains
+        return coefficients, targets - coefficients / self.inverse.diagonal()[:, None]
 
 
-def _cautious_guesses(pool: _Pool, scores: Tensor) -> Tensor:
+def _cautious_guesses(pool: _Ridge, scores: Tensor) -> Tensor:
     """Assume nothing about the classes' shares."""
     for _ in range(CAUTIOUS_ROUNDS):
         guesses = CAUTION * (_logits(scores).softmax(1) - 1 / scores.shape[1])
@@ -94,7 +128,7 @@ def _cautious_guesses(pool: _Pool, scores: Tensor) -> Tensor:
     return guesses
 
 
-def _bold_guesses(pool: _Pool, scores: Tensor) -> Tensor:
+def _bold_guesses(pool: _Ridge, scores: Tensor) -> Tensor:
     """Assume equal shares. Jittered chains are averaged, since one alone sticks to its mistakes."""
     classes, generator = scores.shape[1], torch.Generator().manual_seed(0)
     chains = min(CHAINS, max(MAX_COLUMNS // classes, 1))

@@ -24,7 +24,12 @@ class FeatureSpace:
         self, statistics: Tensor, described: Tensor, presence: Tensor | float = 1
     ) -> Tensor:
         """[B, d] from statistics and their descriptions. Its mean square is about 1."""
-        points = described @ self.weight + self.bias
+        return self.with_scores(statistics, described @ self.weight + self.bias, presence)
+
+    def with_scores(
+        self, statistics: Tensor, scores: Tensor, presence: Tensor | float = 1
+    ) -> Tensor:
+        points = scores
         if self.clusters:
             place = self.clusters.clarity.sqrt() * self.clusters(statistics)
             points = torch.cat([presence * place, points], 1)

@@ -2,22 +2,31 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from gcpl_med.backbones.features.cluster_space import ClusterSpace
 from gcpl_med.backbones.features.description import AT_ONCE, Description, all_present
 from gcpl_med.backbones.features.latent import Layout
-from gcpl_med.backbones.features.regression import regress
+from gcpl_med.backbones.features.regression import practice_scores, regress
 from gcpl_med.backbones.features.space import FeatureSpace
 
 MAX_ROWS = 6000  # in one regression; time grows with their cube
 SCORES_AMONG_CLUSTERS = 0.03  # their share of x_0's variance, where the clusters are clear
 FOR_UNEVEN, HALVED_AT = 0.8, 60  # the cluster space's share, and the shots that halve it
 KEPT_CLASS = 0.55  # of a class's views, for turns and flips to count as harmless
+MAX_DESCRIBING = 2048  # images that the description is fitted to
 _KEY_BYTES = 256  # of a latent; they tell pictures apart
-_WIDENED = 4096  # columns that are turned to fp32 at once
+_WIDENED = 2048  # columns that are turned to fp32 at once
+_BAND = 256  # rows of inner products at once
+
+
+class Fit(NamedTuple):
+    space: FeatureSpace
+    practice: Tensor  # [N, C] scores of the labelled images, for the prompts to learn from
 
 
 def describe(description: Description, layout: Layout, latents: Tensor) -> Tensor:
@@ -31,35 +40,40 @@ class TrainingSide:
     def __init__(self, layout: Layout, latents: Tensor) -> None:
         keys = _keys(latents)
         # In an order of their own, so that the same images always give the same description.
-        ordered = latents[sorted(range(len(keys)), key=keys.__getitem__)]
+        order = sorted(range(len(keys)), key=keys.__getitem__)
         self.layout, self._images = layout, set(keys)
-        self.description = Description.fit(
-            layout.statistics_of(ordered), layout.patches_of(ordered)
-        )
+        self.description = _fit_description(layout, latents[order[:MAX_DESCRIBING]])
         self._rows: dict[bytes, int] = {}
-        self._vectors = torch.empty(0, dtype=torch.float16)
+        self._vectors = describe(self.description, layout, latents[:1])[:0].half()
         self._gram = torch.empty(0, 0)
+        self._add(latents)
 
     def is_of(self, latents: Tensor) -> bool:
         return self._images == set(_keys(latents))
 
     def fit(
         self, views: Tensor, labels: Tensor, unlabelled: Tensor, clusters: ClusterSpace | None
-    ) -> FeatureSpace:
+    ) -> Fit:
         """Very many images are dealt into parts, whose regressions are averaged."""
         known, pool = self._add(views[:, 0]), self._add(unlabelled)
         classes, parts = int(labels.max()) + 1, math.ceil((len(known) + len(pool)) / MAX_ROWS)
         coefficients, unevenness = torch.zeros(len(self._vectors), classes), 0.0
+        left_out = torch.zeros(len(known), classes)
         for part in range(parts):
             dealt = _deal(labels, part, parts)
             rows = torch.cat([known[dealt], pool[part::parts]])
             found = regress(self._products(rows), labels[dealt], classes)
             coefficients.index_add_(0, rows, found.coefficients / parts)
+            left_out[dealt] = found.left_out
             unevenness += found.unevenness / parts
+        practice = practice_scores(left_out, labels)
         if clusters := clusters and self._if_useful(clusters, views, labels, unevenness):
-            coefficients *= (1 - clusters.clarity * (1 - SCORES_AMONG_CLUSTERS)).sqrt()
-        weight = [part.float().T @ coefficients for part in self._vectors.split(_WIDENED, 1)]
-        return FeatureSpace(self.description, clusters, torch.cat(weight), coefficients.sum(0))
+            scale = (1 - clusters.clarity * (1 - SCORES_AMONG_CLUSTERS)).sqrt()
+            coefficients, practice = scale * coefficients, scale * practice
+        space = FeatureSpace(
+            self.description, clusters, self._weight(coefficients), coefficients.sum(0)
+        )
+        return Fit(space, practice)
 
     def describe(self, latents: Tensor) -> Tensor:
         """[B, D], from memory if they were fitted to."""
@@ -88,34 +102,55 @@ class TrainingSide:
         lost = (labels[nearest] != labels[:, None]).float()
         return not any(lost[labels == label].mean() > 1 - KEPT_CLASS for label in labels.unique())
 
+    def _weight(self, coefficients: Tensor) -> Tensor:
+        weight = torch.empty(self._vectors.shape[1], coefficients.shape[1])
+        used = coefficients.any(1)
+        for part, rows in zip(
+            self._vectors.split(_WIDENED, 1), weight.split(_WIDENED), strict=True
+        ):
+            torch.mm(part[used].float().T, coefficients[used], out=rows)
+        return weight
+
     def _add(self, latents: Tensor) -> Tensor:
         """The row of each latent. New ones are described first."""
         keys = _keys(latents)
         if new := {key: at for at, key in enumerate(keys) if key not in self._rows}:
-            parts = torch.tensor([*new.values()]).split(AT_ONCE)
-            fresh = [describe(self.description, self.layout, latents[p]).half() for p in parts]
-            self._vectors = torch.cat([self._vectors, *fresh])
+            vectors = F.pad(self._vectors, (0, 0, 0, len(new)))
+            places = vectors[len(self._vectors) :].split(AT_ONCE)
+            for part, place in zip(
+                torch.tensor([*new.values()]).split(AT_ONCE), places, strict=True
+            ):
+                place.copy_(describe(self.description, self.layout, latents[part]))
+            self._vectors = vectors
+            if len(vectors) <= MAX_ROWS:
+                self._gram = _extended(self._gram, vectors)
             self._rows = self._rows | {key: len(self._rows) + at for at, key in enumerate(new)}
         return torch.tensor([self._rows[key] for key in keys], dtype=torch.long)
 
     def _products(self, rows: Tensor) -> Tensor:
         if len(self._vectors) > MAX_ROWS:
-            return _inner(self._vectors[rows], self._vectors[rows])
-        if (done := len(self._gram)) < len(self._vectors):
-            new = _inner(self._vectors[done:], self._vectors)
-            self._gram = torch.cat([torch.cat([self._gram, new[:, :done].T], 1), new])
-        return self._gram[rows][:, rows]
+            return _extended(torch.empty(0, 0), self._vectors[rows])
+        return self._gram[rows[:, None], rows]
+
+
+def _fit_description(layout: Layout, latents: Tensor) -> Description:
+    return Description.fit(layout.statistics_of(latents), layout.patches_of(latents))
 
 
 def _keys(latents: Tensor) -> list[bytes]:
     return [row.tobytes() for row in latents[:, :_KEY_BYTES].numpy()]
 
 
-def _inner(these: Tensor, those: Tensor) -> Tensor:
-    products = torch.zeros(len(these), len(those))
-    for left, right in zip(these.split(_WIDENED, 1), those.split(_WIDENED, 1), strict=True):
-        products.addmm_(left.float(), right.float().T)
-    return products
+def _extended(gram: Tensor, vectors: Tensor) -> Tensor:
+    """The inner products of `vectors`, given those of the first few. One triangle is computed."""
+    done, count = len(gram), len(vectors)
+    lower = F.pad(gram, (0, count - done) * 2)
+    for columns in vectors.split(_WIDENED, 1):
+        wide = columns.float()
+        for start in range(done, count, _BAND):
+            end = start + _BAND
+            lower[start:end, :end].addmm_(wide[start:end], wide[:end].T)
+    return lower.tril_().add_(lower.tril(-1).T)
 
 
 def _deal(labels: Tensor, part: int, parts: int) -> Tensor:

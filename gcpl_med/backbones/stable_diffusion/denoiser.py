@@ -93,7 +93,8 @@ class StableDiffusion:
         return latents[:, 0], latents[:, 1]
 
     def clean_views(self, views: Tensor) -> tuple[Tensor, Tensor]:
-        return self.clean(views.flatten(0, 1))
+        mean, deviation = self.clean(views.flatten(0, 1))
+        return mean.unflatten(0, views.shape[:2]), deviation.unflatten(0, views.shape[:2])
 
     def appearance(self, latents: Tensor) -> Tensor:
         """Each channel's level, spread and grain, which do not depend on where things lie."""
@@ -101,6 +102,9 @@ class StableDiffusion:
         return torch.cat([mean.mean((2, 3)), mean.std((2, 3)), mean.diff().std((2, 3))], 1)
 
     @torch.no_grad()
+    def describe(self, latents: Tensor) -> Tensor:
+        return torch.nn.functional.normalize(self.appearance(latents))
+
     def locate(
         self, latents: Tensor, pictures: Iterable[Tensor], gap: Callable[[Tensor], Tensor]
     ) -> Tensor:
