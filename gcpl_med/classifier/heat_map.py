@@ -52,7 +52,7 @@ def _error_gap(model: FittedClassifier, pairs: Tensor, clean: Tensor) -> Tensor:
     for quantile, noise in zip(quantiles, noises, strict=True):
         t, noise = denoiser.times(quantile.expand(len(clean))), noise.expand_as(clean)
         _, _, weight = denoiser.schedule(t)
-        predicted = model.network(clean, t, noise, pairs)
+        predicted = model.inferer.predict_noise(model.network, clean, t, noise, pairs)
         first, second = elementwise_error(predicted, noise, weight, model.settings.norm).unbind(1)
         gap = gap + (second - first).view_as(clean)
     return gap / (len(quantiles) * clean[0].numel())

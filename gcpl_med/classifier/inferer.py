@@ -7,6 +7,7 @@ import torch
 from monai.inferers import Inferer
 from torch import Tensor
 
+from gcpl_med.backbones.memory import MemoryLimit
 from gcpl_med.backbones.settings import Settings
 from gcpl_med.classifier.early_stopping import Budget, mean_errors
 from gcpl_med.errors import GcplError
@@ -30,6 +31,7 @@ class DiffusionClassifier(Inferer):
             settings.draws, settings.first_draws, settings.finalists, settings.error_rate
         )
         self.calls = 0  # noise predictions so far
+        self._memory = MemoryLimit("scoring")
         self._draws: tuple[Tensor, Tensor] | None = None
 
     @torch.no_grad()
@@ -65,15 +67,26 @@ class DiffusionClassifier(Inferer):
             t = denoiser.times(quantiles[draws.start + draw])
             noise = noises[draws.start + draw]
             _, _, weight = denoiser.schedule(t)
-            predicted = network(clean[images], t, noise, classes)
+            predicted = self.predict_noise(network, clean[images], t, noise, classes)
             measured = denoising_error(predicted, noise, weight, self.settings.norm)
             errors[images[:, None], classes, draw[:, None]] = measured
             self.calls += classes.numel()
         return errors.cpu()
 
+    def predict_noise(
+        self, network: FixedPrompts, clean: Tensor, t: Tensor, noise: Tensor, classes: Tensor
+    ) -> Tensor:
+        """What the network gives for [B, K] classes, from parts that fit in memory."""
+
+        def predict(rows: slice, columns: slice) -> Tensor:
+            return network(clean[rows], t[rows], noise[rows], classes[rows, columns])
+
+        height, width = classes.shape
+        return self._memory.by_tiles(predict, height, width, network.denoiser.capacity())
+
 
 def _calls(alive: Tensor, draws: int, capacity: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Cut the work into network calls that fit in memory: [n] images, [n] draws, [n, K] classes."""
+    """Cut the work into about `capacity` predictions: [n] images, [n] draws, [n, K] classes."""
     counts = alive.sum(1)
     # Images with equally many classes left make a rectangular batch.
     for count in counts[counts > 0].unique().tolist():
@@ -82,5 +95,4 @@ def _calls(alive: Tensor, draws: int, capacity: int) -> Iterator[tuple[Tensor, T
         pairs = torch.arange(len(images) * draws, device=alive.device)
         for part in pairs.split(max(capacity // count, 1)):
             rows, draw = part // draws, part % draws
-            for classes in classes_left[rows].split(capacity, 1):
-                yield images[rows], draw, classes
+            yield images[rows], draw, classes_left[rows]
