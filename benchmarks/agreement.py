@@ -1,7 +1,6 @@
-"""How far the product's Stable Diffusion path is from the reference, on the same draws."""
+"""How far the product's Stable Diffusion path is from reference.py, on the same draws."""
 
 import torch
-from monai.engines import IterationEvents
 from reference import Reference
 from torch import Tensor
 
@@ -27,11 +26,8 @@ def disagreement(
 ) -> dict[str, float]:
     """Relative differences. `picture` is preprocessed, and the reference holds `tokens`."""
     settings, denoiser, device = task.settings, task.denoiser, reference.device
-    trainer, losses = PromptTrainer(task, max_epochs=1), []
+    trainer = PromptTrainer(task, max_epochs=1)
     trainer.network.prompts.data.copy_(tokens)
-    trainer.add_event_handler(
-        IterationEvents.LOSS_COMPLETED, lambda: losses.append(trainer.state.output["loss"].detach())
-    )
     trainer.run()
     trainer.checkpoint.forget()
 
@@ -54,7 +50,7 @@ def disagreement(
     errors = reference.errors(clean[0], denoiser.times(quantiles), noise, text, settings.norm)
     ours = inferer(latent, FixedPrompts.of(denoiser, tokens))[0]
     return {
-        "loss": relative(torch.stack(losses).mean(), expected),
+        "loss": relative(trainer.state.output["loss"], expected),
         "token gradients": relative(trainer.network.prompts.grad, gradient),
         "class errors": relative(ours, errors),
     }

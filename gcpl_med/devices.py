@@ -3,6 +3,7 @@
 import atexit
 import os
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import TypeVar
 
 import torch
@@ -14,6 +15,10 @@ from gcpl_med.errors import GcplError
 from gcpl_med.progress import log
 
 T = TypeVar("T")
+
+# For a slower process. torch's 30 minutes are too few for a share of the scoring on unequal
+# cards. If a process dies, torchrun ends the others.
+_LONGEST_WAIT = timedelta(days=14)
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
@@ -29,7 +34,8 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
-        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        # All that they exchange is small, so it goes through the CPU, whatever the device.
+        dist.init_process_group("gloo", timeout=_LONGEST_WAIT)
         atexit.register(dist.destroy_process_group)
         log.addFilter(RankFilter())
     return device
@@ -62,3 +68,11 @@ def gather(value: T) -> list[T]:
     if len(values) > 1:
         dist.all_gather_object(values, value)
     return values
+
+
+def add_up(tensor: torch.Tensor) -> torch.Tensor:
+    """The sum of every process's tensor."""
+    if world_size() == 1:
+        return tensor
+    dist.all_reduce(total := tensor.to("cpu", copy=True))
+    return total.to(tensor.device)

@@ -4,28 +4,13 @@ import io
 import time
 
 import torch
-import torch.distributed as dist
 from ignite.engine import Events
-from monai.engines import IterationEvents, SupervisedTrainer
+from monai.engines import SupervisedTrainer
 from torch.optim.lr_scheduler import LRScheduler
 
 from gcpl_med.cache import CachedFile
-from gcpl_med.devices import gather, rank, world_size
+from gcpl_med.devices import gather, rank
 from gcpl_med.progress import log
-
-
-class ShareGradients:
-    """Averages the gradients of all processes before each optimiser step."""
-
-    def attach(self, trainer: SupervisedTrainer) -> None:
-        if world_size() > 1:
-            trainer.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self)
-
-    def __call__(self, trainer: SupervisedTrainer) -> None:
-        if trainer.state.iteration % trainer.accumulation_steps == 0:
-            for parameter in trainer.network.parameters():
-                assert parameter.grad is not None
-                dist.all_reduce(parameter.grad.div_(world_size()))
 
 
 class Checkpoint:
@@ -43,8 +28,7 @@ class Checkpoint:
             trainer.network.load_state_dict(state["network"])
             trainer.optimizer.load_state_dict(state["optimizer"])
             self.schedule.load_state_dict(state["schedule"])
-            trainer.state.epoch = state["step"]
-            trainer.state.iteration = state["step"] * trainer.accumulation_steps
+            trainer.state.epoch = trainer.state.iteration = state["step"]
             log.info(f"Resuming at step {state['step']} of {trainer.state.max_epochs}.")
 
     def attach(self, trainer: SupervisedTrainer) -> None:

@@ -1,19 +1,21 @@
 """Learn the class prompts."""
 
 import logging
-import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import count
 from typing import Any
 
 import torch
 from ignite.engine import Events
-from monai.engines import SupervisedTrainer
+from monai.engines import IterationEvents, SupervisedTrainer
 from monai.inferers import Inferer
+from monai.utils import CommonKeys as Keys
 from torch import Tensor
 from torch.optim.lr_scheduler import ConstantLR, CosineAnnealingLR
 
-from gcpl_med.devices import own_share, world_size
+from gcpl_med.backbones.memory import MemoryLimit, slices
+from gcpl_med.devices import add_up, own_share
 from gcpl_med.errors import GcplError
 from gcpl_med.hashing import digest
 from gcpl_med.learning.batches import Batch, Batches
@@ -21,13 +23,17 @@ from gcpl_med.learning.losses.base import Target
 from gcpl_med.learning.problem import LearningProblem
 from gcpl_med.learning.prompts import LearnablePrompts, NoisePredictor
 from gcpl_med.progress import progress
-from gcpl_med.workflows.handlers import Checkpoint, ShareGradients
+from gcpl_med.workflows.handlers import Checkpoint
 
 ADAM_EPSILON = 1e-8
 
 
 class PromptTrainer(SupervisedTrainer):
-    """An epoch is one optimiser step, and its iterations are the parts that fit in memory."""
+    """An epoch is one iteration and one optimiser step.
+
+    Each process takes its share of the batch, in the parts that fit its own memory. The forward
+    and loss events fire for each part, and the backward event once the gradient is whole.
+    """
 
     network: LearnablePrompts
 
@@ -47,24 +53,22 @@ class PromptTrainer(SupervisedTrainer):
         else:
             self.schedule = ConstantLR(optimizer, factor=1)
         self.checkpoint = Checkpoint(self._identity(steps), self.schedule)
-        images_a_part = max(task.denoiser.capacity() // (1 + self.batches.plan.rivals), 1)
-        parts = math.ceil(self.batches.size / (images_a_part * world_size()))
+        self.own_rows = torch.tensor(own_share(range(self.batches.size)), dtype=torch.long)
+        self.capacity, self.memory = task.denoiser.capacity(), MemoryLimit("training")
         super().__init__(
             device=task.denoiser.device,
             max_epochs=steps,
-            train_data_loader=self._own_parts(),
-            epoch_length=parts,
-            accumulation_steps=parts,
-            prepare_batch=self._prepare,
+            train_data_loader=self._remaining_batches(),
+            epoch_length=1,
             network=network,
             inferer=inferer or NoisePredictor(),
-            loss_function=self._weighted_loss,
+            loss_function=self.batches.loss,
             optimizer=optimizer,
             decollate=False,
         )
         self.logger.setLevel(logging.CRITICAL)  # it would repeat each error before we word it
         self.add_event_handler(Events.EPOCH_COMPLETED, lambda _: self.schedule.step())
-        handlers: list[Any] = [ShareGradients(), self.checkpoint, *train_handlers]
+        handlers: list[Any] = [self.checkpoint, *train_handlers]
         for handler in handlers:
             handler.attach(self)
 
@@ -101,26 +105,62 @@ class PromptTrainer(SupervisedTrainer):
         classes = self.problem.support.classes
         return digest(self.problem.settings.model_dump(), steps, classes, *clean)
 
-    def _own_parts(self) -> Iterator[tuple[Batch, float]]:
-        """This process's parts of each batch, each with its size against that of an even part."""
-        parts_in_all = self.accumulation_steps * world_size()
-        every_part = torch.arange(self.batches.size).tensor_split(parts_in_all)
-        first_step = self.state.epoch - 1
-        for step in count(first_step):
-            batch = self.batches[step]
-            for rows in own_share(every_part):
-                weight = len(rows) * parts_in_all / self.batches.size
-                # A process with nothing to do still takes part in the averaging, with weight 0.
-                some_rows = rows if len(rows) else torch.tensor([0])
-                yield batch.part(some_rows, self.state.device), weight
+    def _remaining_batches(self) -> Iterator[Batch]:
+        for step in count(self.state.epoch - 1):
+            yield self.batches[step]
 
-    def _prepare(self, part: tuple[Batch, float], *unused: Any) -> tuple[Any, ...]:
-        """The inputs, the target, and the inferer's further arguments, as MONAI wants them."""
-        batch, weight = part
-        _, _, error_weights = self.problem.denoiser.schedule(batch.t)
-        target = Target(batch.noise, error_weights, batch.context)
-        return batch.clean, (target, weight), (batch.t, batch.noise, batch.classes), {}
+    def _iteration(self, engine: SupervisedTrainer, batch: Batch) -> dict:  # type: ignore[override]
+        """MONAI's own step takes a fixed number of parts, and cannot start again."""
+        predictions = batch.classes[self.own_rows].numel()
+        loss = self.memory.attempt(partial(self._backward, batch), min(predictions, self.capacity))
+        prompts = self.network.prompts
+        assert prompts.grad is not None
+        prompts.grad = add_up(prompts.grad)
+        self.state.output[Keys.LOSS] = add_up(loss)
+        self.fire_event(IterationEvents.BACKWARD_COMPLETED)
+        self.optimizer.step()
+        self.fire_event(IterationEvents.MODEL_COMPLETED)
+        return self.state.output
 
-    def _weighted_loss(self, predicted: Tensor, weighted: tuple[Target, float]) -> Tensor:
-        target, weight = weighted
-        return weight * self.batches.loss(predicted, target)
+    def _backward(self, batch: Batch, at_once: int) -> Tensor:
+        """This process's share of the loss and its gradient, from `at_once` predictions a call."""
+        self.state.output = {}  # a failed attempt's graph would keep its memory
+        prompts = self.network.prompts
+        prompts.grad, loss = torch.zeros_like(prompts), prompts.new_zeros(())
+        images = max(at_once // batch.classes.shape[1], 1)
+        for rows in slices(len(self.own_rows), images):
+            part = batch.part(self.own_rows[rows], self.state.device)
+            turns = part.classes.split(at_once, 1)
+            loss += self._together(part) if len(turns) == 1 else self._in_turns(part, turns)
+        return loss
+
+    def _together(self, part: Batch) -> Tensor:
+        return self._backward_from_loss(part, self._predict(part, part.classes))
+
+    def _in_turns(self, part: Batch, turns: Sequence[Tensor]) -> Tensor:
+        """For an image whose classes do not fit at once, although its loss needs them all.
+
+        Each turn is predicted twice: first for the loss, and then to pass its gradient on.
+        """
+        # Not under no_grad, where a denoiser would take its precision for scoring.
+        predicted = [self._predict(part, classes).detach().requires_grad_() for classes in turns]
+        loss = self._backward_from_loss(part, torch.cat(predicted, 1))
+        for classes, first in zip(turns, predicted, strict=True):
+            self._predict(part, classes).backward(first.grad)
+        return loss
+
+    def _predict(self, part: Batch, classes: Tensor) -> Tensor:
+        return self.inferer(part.clean, self.network, part.t, part.noise, classes)
+
+    def _backward_from_loss(self, part: Batch, predicted: Tensor) -> Tensor:
+        """The part's share of the batch's mean loss."""
+        _, _, error_weights = self.problem.denoiser.schedule(part.t)
+        target = Target(part.noise, error_weights, part.context)
+        self.state.output = {Keys.IMAGE: part.clean, Keys.LABEL: target, Keys.PRED: predicted}
+        output = self.state.output
+        self.fire_event(IterationEvents.FORWARD_COMPLETED)
+        output[Keys.LOSS] = self.loss_function(output[Keys.PRED], target).mean()
+        self.fire_event(IterationEvents.LOSS_COMPLETED)
+        loss = output[Keys.LOSS] * (len(part.t) / self.batches.size)
+        loss.backward()
+        return loss.detach()

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -64,7 +65,7 @@ def test_a_batch_in_parts_gives_the_same_tokens(sd_task, monkeypatch):
     whole.checkpoint.forget()
     monkeypatch.setattr(task.denoiser, "capacity", lambda: 2)
     (parts := PromptTrainer(task)).run()
-    assert (whole.accumulation_steps, parts.accumulation_steps) == (1, 2)
+    assert [len(trainer.state.output["pred"]) for trainer in (whole, parts)] == [3, 1]
     torch.testing.assert_close(parts.prompts, whole.prompts, atol=1e-5, rtol=0)
 
 
@@ -192,26 +193,20 @@ def test_a_killed_training_resumes_to_the_same_tokens(train_command, cli, tmp_pa
     assert torch.equal(load_run("a").model.prompts, load_run("b").model.prompts)
 
 
-def test_two_processes_train_and_evaluate_like_one(train_command, cli, tmp_path):
+def test_two_unequal_processes_train_and_evaluate_like_one(train_command, cli, tmp_path):
     def torchrun(*arguments):
         launch = (
             "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --local-addr 127.0.0.1"
         )
-        command = [
-            sys.executable,
-            *launch.split(),
-            "--rdzv-endpoint",
-            "127.0.0.1:0",
-            "-m",
-            "gcpl_med_cli",
-        ]
+        command = [sys.executable, *launch.split(), "--rdzv-endpoint", "127.0.0.1:0"]
         environment = os.environ | {"GCPL_MED_CACHE": str(tmp_path / "cache")}
         subprocess.run([*command, *arguments], cwd=tmp_path, env=environment, check=True)
 
     # Nine images a step, so that the two shares are unequal.
     command = [*train_command, "--set", "steps=4", "--set", "batch_size=3"]
-    torchrun(*command, "--out", "two")
-    torchrun("evaluate", "two", "--device", "cpu")
+    default_precision = [option for option in command if "precision" not in option]
+    torchrun(Path(__file__).with_name("unequal_cards.py"), *default_precision, "--out", "two")
+    torchrun("-m", "gcpl_med_cli", "evaluate", "two", "--device", "cpu")
     assert cli(*command, "--out", "one")[0] == cli("evaluate", "one", "--device", "cpu")[0] == 0
     torch.testing.assert_close(
         load_run("two").model.prompts, load_run("one").model.prompts, atol=1e-5, rtol=0

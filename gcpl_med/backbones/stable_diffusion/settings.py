@@ -9,7 +9,7 @@ from pydantic import Field
 from gcpl_med.backbones.protocols import BackboneParts
 from gcpl_med.backbones.settings import Settings
 from gcpl_med.backbones.stable_diffusion.files import locate_pipeline
-from gcpl_med.devices import has_bf16
+from gcpl_med.devices import gather, has_bf16
 
 WEIGHTS = "CompVis/stable-diffusion-v1-4"
 _PAPER = {"precision": "fp32", "views": 2, "error_rate": 0.0}
@@ -27,10 +27,11 @@ class StableDiffusionSettings(Settings, frozen=True):
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
+        every_card_has_bf16 = all(gather(has_bf16(device)))  # a run has one precision
         ours = {
             "method": "gcpl",
             "weights": WEIGHTS,
-            "precision": "bf16" if has_bf16(device) else "fp32",
+            "precision": "bf16" if every_card_has_bf16 else "fp32",
             "views": 4,
             "max_unlabeled": 0,
             "steps": 500,
