@@ -1,14 +1,15 @@
 """Stable Diffusion as a Denoiser: a class prompt is one or more tokens in a template."""
 
-import shutil
+import gc
 from collections.abc import Callable, Iterable, Sequence
-from importlib.util import find_spec
 from typing import Self
 
 import torch
 from diffusers import DDIMScheduler
 from torch import Tensor
 
+from gcpl_med.backbones.memory import MemoryLimit
+from gcpl_med.backbones.stable_diffusion.compiling import Compiler, can_compile
 from gcpl_med.backbones.stable_diffusion.encoder import VaeEncoder
 from gcpl_med.backbones.stable_diffusion.settings import StableDiffusionSettings
 from gcpl_med.backbones.stable_diffusion.text import TemplateEncoder
@@ -18,16 +19,11 @@ from gcpl_med.errors import GcplError
 from gcpl_med.progress import track
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-# Generous bytes a latent pixel for one UNet call in fp32, without and with gradients.
-_BYTES_A_PIXEL = {False: 80_000, True: 1_000_000}
+# Bytes a latent pixel for one UNet call in fp32, without and with gradients. Version 1.4 keeps
+# 360,000 for its backward pass. They are a first guess: parts are halved if memory runs out.
+_BYTES_A_PIXEL = {False: 80_000, True: 420_000}
 _CPU_BYTES = 2**31
 _GUIDANCE, _SAMPLING_STEPS = 7.5, 30
-
-
-def _can_compile(device: torch.device) -> bool:
-    """Triton needs a C compiler, which slim containers lack, and an Ampere GPU or later."""
-    tools = find_spec("triton") and shutil.which("gcc")
-    return bool(tools) and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 class StableDiffusion:
@@ -43,6 +39,8 @@ class StableDiffusion:
             encoder.folder, settings.template, settings.vectors, self.device
         )
         self._unets: dict[torch.dtype, SharedUNet] = {}
+        self._compiler = Compiler() if settings.compile and can_compile(self.device) else None
+        self._drawing = MemoryLimit("drawing")
         if self.device.type == "cuda":
             torch.set_float32_matmul_precision("high" if settings.tf32 else "highest")
             torch.backends.cudnn.allow_tf32 = settings.tf32
@@ -52,12 +50,13 @@ class StableDiffusion:
         """The UNet in the precision for training or for scoring, whichever is under way."""
         settings, training = self.settings, torch.is_grad_enabled()
         dtype = _DTYPES[settings.precision if training else settings.scoring_precision]
-        on_cuda = self.device.type == "cuda"
-        if dtype == torch.float16 and not on_cuda:  # CPUs emulate it, many times slower
-            dtype = torch.float32
+        if dtype == torch.float16 and self.device.type != "cuda":
+            dtype = torch.float32  # CPUs emulate it, many times slower
         if dtype not in self._unets:
-            compile = settings.compile and on_cuda and _can_compile(self.device)
-            self._unets = {dtype: SharedUNet(self.encoder.folder, dtype, self.device, compile)}
+            if self._unets:  # there may be no room for both
+                self._unets.clear()
+                gc.collect()  # a compiled block refers to itself
+            self._unets[dtype] = SharedUNet(self.encoder.folder, dtype, self.device, self._compiler)
         return self._unets[dtype]
 
     def blank_latent(self) -> Tensor:
@@ -118,7 +117,8 @@ class StableDiffusion:
         return self.text.initial(self.settings.initializer).repeat(len(clean), 1, 1)
 
     def times(self, quantiles: Tensor) -> Tensor:
-        return (quantiles.double() * len(self.alphas_cumprod)).long()
+        exact = quantiles.cpu().double()  # Apple's GPUs have no float64
+        return (exact * len(self.alphas_cumprod)).long().to(quantiles.device)
 
     def schedule(self, t: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         signal = self.alphas_cumprod[t]
@@ -140,16 +140,24 @@ class StableDiffusion:
     @torch.no_grad()
     def draw(self, prompts: Tensor, count: int, seed: int) -> Tensor:
         """DDIM with classifier-free guidance. Every class starts from the same noise."""
-        vae, side = self.encoder.vae, self.encoder.size // self.encoder.stride
-        shape = count, vae.config.latent_channels, side, side
+        shape = count, *self.blank_latent().shape[1:]
         start = torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(self.device)
         empty = self.unet.keys_and_values(self.text.empty())[0]
         self.scheduler.set_timesteps(_SAMPLING_STEPS, self.device)
         rows = []
         for condition in track(self.condition(prompts), "Drawing"):
-            x, pair = start, torch.stack([empty, condition]).expand(count, -1, -1, -1)
+            x, pair = start, torch.stack([empty, condition])
             for t in self.scheduler.timesteps:
-                plain, steered = self.unet(x, t.expand(count), pair).unbind(1)
-                x = self.scheduler.step(plain + _GUIDANCE * (steered - plain), t, x).prev_sample
-            rows.append(vae.decode(x / vae.config.scaling_factor).sample.cpu())
-        return (torch.stack(rows) / 2 + 0.5).clamp(0, 1)
+                x = self.scheduler.step(self._guided(x, t, pair), t, x).prev_sample
+            rows.append(self.encoder.decode(x))
+        return torch.stack(rows)
+
+    def _guided(self, x: Tensor, t: Tensor, pair: Tensor) -> Tensor:
+        """The UNet's output at one t, pushed from the first condition towards the second."""
+        times, pairs = t.expand(len(x)), pair.expand(len(x), -1, -1, -1)
+
+        def output(rows: slice, columns: slice) -> Tensor:
+            return self.unet(x[rows], times[rows], pairs[rows, columns])
+
+        plain, steered = self._drawing.by_tiles(output, len(x), 2, self.capacity()).unbind(1)
+        return plain + _GUIDANCE * (steered - plain)

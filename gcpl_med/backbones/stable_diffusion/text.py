@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import CLIPTextModel, CLIPTokenizer
 
-from gcpl_med.backbones.weights import load_frozen
+from gcpl_med.backbones.stable_diffusion.files import load_network
 from gcpl_med.errors import GcplError
 
 _PLACEHOLDER = "<class>"
@@ -21,7 +21,7 @@ class TemplateEncoder:
         self.template, self.vectors, self.device = template, vectors, device
         self.tokenizer = CLIPTokenizer.from_pretrained(folder / "tokenizer")
         options: dict[str, Any] = {"attn_implementation": "sdpa", "dtype": torch.float32}
-        self.model = load_frozen(CLIPTextModel, folder / "text_encoder", device, **options)
+        self.model = load_network(CLIPTextModel, folder, "text_encoder", device, **options)
         self.table = self.model.get_input_embeddings()
         if len(self.tokenizer) > len(self.table.weight):
             raise GcplError(

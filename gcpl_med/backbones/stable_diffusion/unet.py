@@ -8,7 +8,8 @@ from diffusers import UNet2DConditionModel
 from diffusers.models.attention import BasicTransformerBlock
 from torch import Tensor, nn
 
-from gcpl_med.backbones.weights import load_frozen
+from gcpl_med.backbones.stable_diffusion.compiling import Compiler
+from gcpl_med.backbones.stable_diffusion.files import load_network
 
 
 class _Once(nn.Module):
@@ -40,10 +41,10 @@ class SharedUNet:
     """Each class's keys and values are computed once, and each image's stem once."""
 
     def __init__(
-        self, folder: Path, dtype: torch.dtype, device: torch.device, compile: bool
+        self, folder: Path, dtype: torch.dtype, device: torch.device, compiler: Compiler | None
     ) -> None:
         self.dtype = dtype
-        self.unet = load_frozen(UNet2DConditionModel, folder / "unet", device, torch_dtype=dtype)
+        self.unet = load_network(UNet2DConditionModel, folder, "unet", device, torch_dtype=dtype)
         self.unet.to(memory_format=torch.channels_last)
         blocks: list[Any] = [m for m in self.unet.modules() if isinstance(m, BasicTransformerBlock)]
 
@@ -58,10 +59,9 @@ class SharedUNet:
 
         resnets = self.unet.down_blocks[0].resnets
         resnets[0], blocks[0].attn1 = self.stem = _Once(resnets[0]), _Once(blocks[0].attn1)
-        if compile:
+        if compiler:
             # The repeated blocks compile in seconds, where the whole UNet takes minutes.
-            for block in blocks[1:]:
-                block.compile(dynamic=True)
+            compiler.compile(blocks[1:])
 
     def keys_and_values(self, text: Tensor) -> Tensor:
         return text.to(self.dtype) @ self.projection.T
