@@ -1,13 +1,12 @@
 """Miniature CLIP, SigLIP and ResNet models with random weights, in fp32."""
 
-import json
 import math
 import string
 
 import pytest
 import torch
 import transformers
-from pipelines import letter_tokenizer
+from miniatures import LAYERS, VISION, save, save_clip, save_resnet
 from tokenizers import Tokenizer, models, processors
 
 from gcpl_med.backbones.backbone import Backbone
@@ -19,30 +18,11 @@ from gcpl_med.images.preprocessing import Preprocessing
 from gcpl_med.learning.support import SupportSet
 
 CPU, CLASSES = torch.device("cpu"), ["red", "green", "blue"]
-LAYERS = {"num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 64}
-VISION = LAYERS | {"image_size": 32, "patch_size": 8}
-
-
-def save(folder, *parts):
-    for part in parts:
-        part.save_pretrained(folder)
-    processor = {"image_mean": [0.5] * 3, "image_std": [0.2] * 3}
-    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
-    return folder
 
 
 @pytest.fixture(scope="session")
 def clip_folder(tmp_path_factory):
-    torch.manual_seed(0)
-    tokenizer = letter_tokenizer(77)
-    ids = {name: getattr(tokenizer, name) for name in ("bos_token_id", "eos_token_id")}
-    config = transformers.CLIPConfig(
-        text_config=LAYERS | ids | {"hidden_size": 32, "vocab_size": len(tokenizer)},
-        vision_config=VISION | {"hidden_size": 48},
-        projection_dim=64,
-        logit_scale_init_value=math.log(100),
-    )
-    return save(tmp_path_factory.mktemp("clip"), transformers.CLIPModel(config), tokenizer)
+    return save_clip(tmp_path_factory.mktemp("clip"))
 
 
 @pytest.fixture(scope="session")
@@ -69,11 +49,7 @@ def either_folder(request):
 
 @pytest.fixture(scope="session")
 def resnet_folder(tmp_path_factory):
-    torch.manual_seed(0)
-    config = transformers.ResNetConfig(
-        embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], layer_type="basic"
-    )
-    return save(tmp_path_factory.mktemp("resnet"), transformers.ResNetModel(config))
+    return save_resnet(tmp_path_factory.mktemp("resnet"))
 
 
 @pytest.fixture(autouse=True)
