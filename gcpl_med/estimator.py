@@ -94,7 +94,7 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self
 
     def predict_proba(self, images: Images) -> np.ndarray:
-        """[N, classes] calibrated probabilities. An unreadable image raises a `GcplError`."""
+        """[N, classes] probabilities. An unreadable image raises a `GcplError`."""
         return self._predictions(images).probabilities.numpy()
 
     def predict(self, images: Images) -> np.ndarray:

@@ -27,6 +27,7 @@ class FittedClassifier:
     novelty: Novelty
     support: Tensor = field(repr=False)  # [N, D] appearances of the labelled images
     operating_point: OperatingPoint | None = None
+    calibrated_on: int | None = None  # held-out labelled images; None if that is not known
 
     @property
     def settings(self) -> Settings:

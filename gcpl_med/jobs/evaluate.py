@@ -21,7 +21,7 @@ from gcpl_med.jobs.leakage import screen, with_copies_joined
 from gcpl_med.jobs.sites import is_own, name_groups, read_site
 from gcpl_med.outputs import claim_folder
 from gcpl_med.reports.groups import Groups
-from gcpl_med.reports.methods import describe_model, describe_threshold
+from gcpl_med.reports.methods import describe_calibration, describe_model, describe_threshold
 from gcpl_med.reports.metrics import measure
 from gcpl_med.reports.report import REPORT_FILES, ScoredImages, write_report
 from gcpl_med.workflows.run import REPORT, Run, load_run
@@ -156,6 +156,7 @@ def _facts(run: Run, own: SplitFolder | None, found: Evaluation, rule: Rule) -> 
         "split_seed": own.split.seed if own else None,
         "model": settings.name,
         "description": describe_model(settings),
+        "calibration": describe_calibration(run.model),
         **manifest.model_dump(include={"dataset", "protocol", "labelled", "unlabelled"}),
         **settings.model_dump(include={"backbone", "method", "min_confidence", "seed"}),
         "revision": settings.revision or settings.checksum,

@@ -17,6 +17,16 @@ def describe_model(settings: Settings) -> str:
     )
 
 
+def describe_calibration(model: FittedClassifier) -> str:
+    """A sentence on the temperature, or nothing for a run that does not say."""
+    if model.calibrated_on:
+        images = counted(model.calibrated_on, "held-out training image")
+        return f"The run's probabilities were calibrated with one temperature, on {images}."
+    if model.calibrated_on == 0 or not model.settings.folds:
+        return "The run's probabilities are not calibrated, as no labelled image was held out."
+    return ""
+
+
 def describe_threshold(model: FittedClassifier, rule: Rule) -> str:
     """Sentences on the threshold in use, or nothing."""
     point = model.operating_point
@@ -43,6 +53,8 @@ def methods_paragraph(metrics: Mapping[str, Any]) -> str:
         f"{counted(metrics['groups'], 'group')}.",
         metrics["scope"],
     ]
+    if metrics["calibration"]:
+        sentences.append(metrics["calibration"])
     if prior := metrics["prior"]:
         frequencies = ", ".join(f"{name} {value:g}" for name, value in prior.items())
         sentences.append(f"Probabilities were adjusted to the class frequencies {frequencies}.")

@@ -122,6 +122,7 @@ def describe_run(
         optimiser_steps=model.optimiser_steps,
         preprocessing=model.backbone.loader.preprocessing.steps,
         temperature=model.temperature,
+        calibrated_on=model.calibrated_on,
         operating_point=model.operating_point,
     )
     hashes = {short_hash(image.source) for image in used if isinstance(image.source, Path)}

@@ -40,6 +40,7 @@ class Manifest(BaseModel, extra="forbid", allow_inf_nan=False):
     optimiser_steps: int
     preprocessing: list[dict]
     temperature: float = Field(gt=0)
+    calibrated_on: int | None = Field(default=None, ge=0)  # held-out images; older runs do not say
     operating_point: OperatingPoint | None = None
 
     @field_validator("classes")

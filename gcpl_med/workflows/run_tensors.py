@@ -42,6 +42,7 @@ def from_tensors(
         prompts=tensors["prompts"],
         optimiser_steps=manifest.optimiser_steps,
         temperature=manifest.temperature,
+        calibrated_on=manifest.calibrated_on,
         novelty=Novelty(**under("novelty.", tensors)),
         support=tensors["support"],
         operating_point=manifest.operating_point,
