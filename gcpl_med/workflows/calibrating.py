@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,12 +12,20 @@ from gcpl_med.classifier.calibration import fit_temperature, hold_out, temperatu
 from gcpl_med.classifier.inferer import DiffusionClassifier
 from gcpl_med.learning.problem import LearningProblem
 from gcpl_med.learning.prompts import FixedPrompts
+from gcpl_med.learning.support import SupportSet
+from gcpl_med.progress import log
 from gcpl_med.workflows.evaluator import ErrorEvaluator
 from gcpl_med.workflows.trainer import PromptTrainer
 
 MAX_SCORED, ERROR_RATE = 256, 0.05  # scoring may be costly, and one temperature needs little of it
+PARTS = 4  # of the labelled images; with a single fold, one of them is held out
 POOL_A_CLASS = 5  # unlabelled images, for their guesses to say anything
 TRUST = 0.8  # how much of the guesses' stability is accuracy
+
+
+class Calibration(NamedTuple):
+    temperature: float
+    held_out: int | None  # labelled images that it was fitted on; with 0 it is only a guess
 
 
 class HeldOutErrors:
@@ -32,18 +41,38 @@ class HeldOutErrors:
         return self._known[key]
 
 
-def calibrate(trainer: PromptTrainer, held_out: HeldOutErrors) -> float:
-    """From held-out groups, held-out images, the unlabelled ones, or else those trained on."""
+def calibrate(trainer: PromptTrainer, held_out: HeldOutErrors) -> Calibration:
+    """From labelled images that were held out, if any can be."""
+    problem, labels = trainer.problem, trainer.problem.support.labels
+    usual = problem.denoiser.usual_temperature(len(labels) / len(problem.support.classes))
+    if not (folds := _folds(problem.support, problem.settings.folds)):
+        return Calibration(_guess_temperature(trainer, usual), held_out=0)
+    if problem.settings.folds == 1:
+        log.info(f"To calibrate, training once more with {int(folds[0].sum())} held out.")
+    errors = torch.cat([held_out(held) for held in folds])
+    truth = torch.cat([labels[held] for held in folds])
+    return Calibration(fit_temperature(errors, truth, len(errors), usual), len(errors))
+
+
+def _folds(support: SupportSet, count: int) -> list[Tensor]:
+    """Masks of whole groups, or of single images where too few groups can be spared."""
+    labels, rows = support.labels, torch.arange(len(support.labels))
+    parts = max(PARTS, math.ceil(len(labels) / MAX_SCORED)) if count == 1 else count
+    for groups in (support.groups, rows) if support.grouped else (rows,):
+        folds = hold_out(labels, groups, parts)
+        if 2 * sum(int(held.sum()) for held in folds) >= len(labels):
+            most_classes = max(folds, key=lambda held: len(labels[held].unique()))
+            return [most_classes] if count == 1 else folds
+    return []
+
+
+def _guess_temperature(trainer: PromptTrainer, usual: float | None) -> float:
+    """From the unlabelled images, from what is usual, or else from the images trained on."""
     problem, support = trainer.problem, trainer.problem.support
     labels, rows = support.labels, torch.arange(len(support.labels))
-    usual = problem.denoiser.usual_temperature(len(labels) / len(support.classes))
-    for groups in (support.groups, rows) if support.grouped else (rows,):
-        folds = hold_out(labels, groups, problem.settings.folds)
-        if 2 * sum(int(held.sum()) for held in folds) >= len(labels):
-            errors = torch.cat([held_out(held) for held in folds])
-            truth = torch.cat([labels[held] for held in folds])
-            return fit_temperature(errors, truth, len(errors), usual)
-    if problem.settings.folds and len(support.unlabelled) >= POOL_A_CLASS * len(support.classes):
+    has_pool = len(support.unlabelled) >= POOL_A_CLASS * len(support.classes)
+    starts_apart = problem.start_prompts().diff(dim=0).any()  # or its trials could tell nothing
+    if problem.settings.folds and has_pool and starts_apart:
         return _by_stability(problem, trainer.prompts)
     if usual:
         return usual
@@ -58,8 +87,9 @@ def _held_out_errors(trainer: PromptTrainer, held: Tensor) -> Tensor:
     problem = trainer.problem
     fold = PromptTrainer(problem.with_labelled(~held), trainer.inferer, trainer.state.max_epochs)
     fold.run()
-    fold.checkpoint.forget()
-    return _errors(fold.problem, fold.prompts, problem.support.views[held, 0])
+    errors = _errors(fold.problem, fold.prompts, problem.support.views[held, 0])
+    fold.checkpoint.forget()  # only now, so that a job killed while scoring does not train again
+    return errors
 
 
 def _by_stability(problem: LearningProblem, prompts: Tensor) -> float:

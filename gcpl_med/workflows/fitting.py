@@ -3,7 +3,7 @@
 from gcpl_med.classifier.fitted import FittedClassifier
 from gcpl_med.classifier.novelty import Novelty
 from gcpl_med.learning.problem import LearningProblem
-from gcpl_med.workflows.calibrating import HeldOutErrors, calibrate
+from gcpl_med.workflows.calibrating import Calibration, HeldOutErrors, calibrate
 from gcpl_med.workflows.thresholding import find_operating_point
 from gcpl_med.workflows.trainer import PromptTrainer
 
@@ -28,17 +28,18 @@ def fit(
     if not problem.backbone.adapted:  # nobody will fit again, so let go of what only that needs
         denoiser = problem.backbone.denoiser.with_state(denoiser.state_dict())
     held_out = HeldOutErrors(used)
-    temperature = temperature or calibrate(used, held_out)
+    calibration = Calibration(temperature, None) if temperature else calibrate(used, held_out)
     model = FittedClassifier(
         backbone=problem.backbone,
         denoiser=denoiser,
         classes=support.classes,
         prompts=used.prompts,
         optimiser_steps=used.state.max_epochs,
-        temperature=temperature,
+        temperature=calibration.temperature,
         novelty=Novelty.fit(looks, support.all_groups),
         support=looks[: len(support.labels)].clone(),
-        operating_point=find_operating_point(held_out, temperature),
+        operating_point=find_operating_point(held_out, calibration.temperature),
+        calibrated_on=calibration.held_out,
     )
     if not trainer:
         used.checkpoint.forget()

@@ -7,6 +7,7 @@ from typing import Any
 
 from gcpl_med.devices import gather, rank
 from gcpl_med.progress import log
+from gcpl_med.reports.methods import describe_calibration
 from gcpl_med.workflows.bundles import Bundle
 from gcpl_med.workflows.fitting import fit
 from gcpl_med.workflows.run import Run, describe_run, save_run
@@ -68,6 +69,8 @@ def train_and_save(
         f"{len(support.unlabelled):,} unlabelled images."
     )
     model = fit(problem, trainer)
+    if not model.calibrated_on:
+        log.info(describe_calibration(model))
     run = describe_run(Path(folder), model, dataset.used, data.split.dataset, len(data.unreadable))
     if rank() == 0:
         save_run(run, data, support, overwrite)

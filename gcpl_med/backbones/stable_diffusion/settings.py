@@ -12,7 +12,7 @@ from gcpl_med.backbones.stable_diffusion.files import locate_pipeline
 from gcpl_med.devices import gather, has_bf16
 
 WEIGHTS = "CompVis/stable-diffusion-v1-4"
-_PAPER = {"precision": "fp32", "views": 2, "error_rate": 0.0}
+_PAPER = {"precision": "fp32", "views": 2, "error_rate": 0.0, "folds": 0}
 
 
 class StableDiffusionSettings(Settings, frozen=True):
@@ -46,7 +46,7 @@ class StableDiffusionSettings(Settings, frozen=True):
             "draws": 500,
             "antithetic": False,
             "error_rate": 0.05,
-            "folds": 0,
+            "folds": 1,  # each fold costs as much as the training itself
         }
         return ours | _PAPER if given.get("preset") else ours
 
