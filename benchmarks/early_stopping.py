@@ -10,10 +10,11 @@ import random
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from gcpl_med import load_run
-from gcpl_med.classifier.inferer import DiffusionClassifier
-from gcpl_med.reports.metrics import balanced_accuracy
+from gcpl_med.classifier.inferer import DiffusionClassifier, posterior
+from gcpl_med.reports.metrics import balanced_accuracy, calibration_error
 
 
 def main() -> None:
@@ -34,14 +35,15 @@ def main() -> None:
     full = None
     for rate in (0.0, model.settings.error_rate):
         inferer = DiffusionClassifier(model.settings.model_copy(update={"error_rate": rate}))
-        labels = np.concatenate(
-            [inferer(part, model.network).argmin(1) for part in latents.split(16)]
-        )
+        errors = torch.cat([inferer(part, model.network) for part in latents.split(16)])
+        confidence, labels = (x.numpy() for x in posterior(errors, model.temperature).max(1))
         full = labels if full is None else full
         print(
             f"error rate {rate}: {inferer.calls / len(items):.0f} UNet calls an image, balanced "
             f"accuracy {balanced_accuracy(truth, labels):.1%}, {np.mean(labels != full):.2%} of "
-            f"{len(items)} labels differ from the full budget's",
+            f"{len(items)} labels differ from the full budget's; mean confidence "
+            f"{confidence.mean():.1%}, calibration error "
+            f"{calibration_error(labels == truth, confidence):.3f}",
             flush=True,
         )
 

@@ -7,7 +7,7 @@ export HF_HUB_OFFLINE=1
 python=${PYTHON:-python}
 
 # -P keeps the checkout off the path, where transformers would mistake datasets/ for a package.
-"$python" -P -m pytest -q tests/sd/test_agreement.py tests/sd/test_devices.py
+"$python" -P -m pytest -q tests/sd/test_{agreement,devices,memory}.py
 if "$python" -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; then
   "$python" benchmarks/sd_cost.py
 else

@@ -1,7 +1,8 @@
-"""The published recipe, straight on diffusers, to check and to time the product against.
+"""Our reading of the published recipe, straight on diffusers, to check and time the product with.
 
-It is as fast as the published code and no faster: TF32 and fused attention, the VAE at every step,
-one image at a time, AdamW on the whole embedding table, and fp16 scoring in batches of 64.
+It is not the authors' code, and has not been compared with it. It uses TF32 and fused attention,
+the VAE at every step, one image at a time, AdamW on the whole embedding table, and fp16 scoring in
+batches of 64.
 """
 
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Check and time the Stable Diffusion path beside the reference.
+"""Check and time the Stable Diffusion path beside our plain diffusers script, reference.py.
 
     python benchmarks/sd_cost.py [--miniature] [--only check|race]
 
@@ -62,7 +62,7 @@ def check(weights: Path) -> None:
     for name, difference in disagreement(task, reference, tokens, PICTURE).items():
         print(f"{name}: {difference:.1e} relative")
         if difference > 1e-4:
-            raise SystemExit("The product and the reference disagree.")
+            raise SystemExit("The product and the plain script disagree.")
 
 
 def race(weights: Path) -> None:
@@ -105,9 +105,7 @@ def race(weights: Path) -> None:
 
 
 def report(name: str, theirs: float, ours: float) -> None:
-    print(
-        f"{name}: reference {theirs:.4g} s, gcpl-med {ours:.4g} s, {theirs / ours:.2f} times faster"
-    )
+    print(f"{name}: plain {theirs:.4g} s, gcpl-med {ours:.4g} s, {theirs / ours:.2f} times faster")
 
 
 def main() -> None:

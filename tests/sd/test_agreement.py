@@ -1,4 +1,4 @@
-"""The product against the published recipe written straight on diffusers."""
+"""The product against our reading of the published recipe, written straight on diffusers."""
 
 from dataclasses import replace
 
