@@ -35,7 +35,7 @@ class Denoiser(Protocol):
     def trim(self, views: Tensor) -> Tensor:
         """Without the end of the last axis, if fitting never reads that of an augmented view."""
 
-    def adapt(self, latents: Tensor, views: Tensor) -> "Denoiser":
+    def adapt(self, latents: Tensor, views: Tensor, classes: int) -> "Denoiser":
         """A denoiser adapted, without labels, to [N, ...] latents and [M, V, ...] views.
 
         One that is adapted to the same latents already may reuse what the views do not change.

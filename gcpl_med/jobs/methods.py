@@ -39,7 +39,7 @@ class LearnedPrompts(Method):
         key = backbone.loader.encoder.identity, backbone.settings.max_unlabeled
         earlier, denoiser = latest.get(key, (None, backbone.denoiser))
         if earlier is not support:
-            denoiser = denoiser.adapt(support.latents, support.views)
+            denoiser = denoiser.adapt(support.latents, support.views, len(support.classes))
         latest[key] = support, denoiser
         self.model = fit(
             LearningProblem(replace(backbone, denoiser=denoiser, adapted=True), support)

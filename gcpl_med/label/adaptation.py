@@ -12,7 +12,7 @@ from monai.transforms import Compose
 from torch import Tensor
 
 from gcpl_med.backbones.backbone import Backbone
-from gcpl_med.backbones.features import cluster_space
+from gcpl_med.backbones.features.cluster_space import suits_clusters
 from gcpl_med.label.active_learning import Coverage
 
 NEW_SHARE = 0.05  # of the images, for which adapting again is worth its time
@@ -39,15 +39,15 @@ class Adapter:
         self._latest: Adaptation | None = None
         self._next: Future[Adaptation] | None = None
 
-    def latest(self, files: Mapping[str, Path], still_encoding: bool) -> Adaptation:
+    def latest(self, files: Mapping[str, Path], classes: int, still_encoding: bool) -> Adaptation:
         """Begins another if these images have outgrown it."""
         if self._next and self._next.done():
             finished, self._next = self._next, None
             self._latest = finished.result()
         if not self._latest:
-            self._latest = self._adapt(files)
+            self._latest = self._adapt(files, classes)
         elif not self._next and self._latest.is_outgrown(files, still_encoding):
-            self._next = self._thread.submit(self._adapt, files)
+            self._next = self._thread.submit(self._adapt, files, classes)
         return self._latest
 
     def wait(self, seconds: float) -> bool:
@@ -56,18 +56,19 @@ class Adapter:
             wait([self._next], seconds)
         return self._next is not None
 
-    def _adapt(self, files: Mapping[str, Path]) -> Adaptation:
+    def _adapt(self, files: Mapping[str, Path], classes: int) -> Adaptation:
         paths = list(files.values())
         latents = self.backbone.loader.stack(paths)
-        denoiser = self.backbone.denoiser.adapt(latents, self._views(paths, latents))
+        views = self._views(paths, latents, classes)
+        denoiser = self.backbone.denoiser.adapt(latents, views, classes)
         backbone = replace(self.backbone, denoiser=denoiser, adapted=True)
         rows = {image: row for row, image in enumerate(files)}
         return Adaptation(backbone, rows, Coverage(denoiser.describe(latents)))
 
-    def _views(self, paths: list[Path], latents: Tensor) -> Tensor:
+    def _views(self, paths: list[Path], latents: Tensor, classes: int) -> Tensor:
         """Of a few images. Only the cluster space learns from augmented ones."""
         plain, more = latents[:VIEWED, None], self.backbone.settings.views - 1
-        if len(paths) < cluster_space.MIN_IMAGES or not more or not self._augmentation.transforms:
+        if not (suits_clusters(len(paths), classes) and more and self._augmentation.transforms):
             return plain
         augmented = self.backbone.loader.views(paths[:VIEWED], self._augmentation, more)
         return torch.cat([plain, augmented], 1)

@@ -105,7 +105,7 @@ class Learner:
             self.beliefs = Beliefs(self.beliefs.version, labels, classes, self._given_model())
             return was_encoding
 
-        adaptation = self._adapter.latest(files, still_encoding=bool(self.waiting))
+        adaptation = self._adapter.latest(files, len(classes), still_encoding=bool(self.waiting))
         has_new_images = not self.waiting and self.encoded > self.beliefs.images
         if adaptation is self._adaptation and not has_new_images and self.is_up_to_date():
             return was_encoding or self._adapter.wait(IDLE_SECONDS)

@@ -18,7 +18,7 @@ def adapt(backbone: Backbone, support: SupportSet) -> Backbone:
     """
     if backbone.adapted:
         return backbone
-    denoiser = backbone.denoiser.adapt(support.latents, support.views)
+    denoiser = backbone.denoiser.adapt(support.latents, support.views, len(support.classes))
     return replace(backbone, denoiser=denoiser, adapted=True)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -18,6 +19,7 @@ from gcpl_med.workflows.evaluator import ErrorEvaluator
 from gcpl_med.workflows.trainer import PromptTrainer
 
 MAX_SCORED, ERROR_RATE = 256, 0.05  # scoring may be costly, and one temperature needs little of it
+ENOUGH = 400  # held-out images, after which the remaining folds are skipped
 PARTS = 4  # of the labelled images; with a single fold, one of them is held out
 POOL_A_CLASS = 5  # unlabelled images, for their guesses to say anything
 TRUST = 0.8  # how much of the guesses' stability is accuracy
@@ -62,8 +64,14 @@ def _folds(support: SupportSet, count: int) -> list[Tensor]:
         folds = hold_out(labels, groups, parts)
         if 2 * sum(int(held.sum()) for held in folds) >= len(labels):
             most_classes = max(folds, key=lambda held: len(labels[held].unique()))
-            return [most_classes] if count == 1 else folds
+            return [most_classes] if count == 1 else _enough_of(folds)
     return []
+
+
+def _enough_of(folds: list[Tensor]) -> list[Tensor]:
+    """Each costs a training, and more images would hardly move one temperature."""
+    before = accumulate((int(held.sum()) for held in folds), initial=0)
+    return [held for held, scored in zip(folds, before, strict=False) if scored < ENOUGH]
 
 
 def _guess_temperature(trainer: PromptTrainer, usual: float | None) -> float:

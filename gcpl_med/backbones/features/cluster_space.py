@@ -19,6 +19,7 @@ from torch.nn import functional as F
 from gcpl_med.backbones.clusters import k_means
 
 MIN_IMAGES, MAX_IMAGES = 600, 6000  # memory grows with their square
+MAX_CLASSES = 16  # the graph keeps broad clusters, and would merge classes that are finer
 COMPONENTS = 384
 LEADING = 128  # the components in which neighbours are sought
 NEIGHBOURS = 3
@@ -53,10 +54,12 @@ class ClusterSpace:
         return F.normalize(torch.cat([points, placed], 1))
 
 
-def fit_cluster_space(statistics: Tensor, views: Tensor) -> ClusterSpace | None:
-    """From [N, S] statistics and [M, V, S] views of some. None if the images are few."""
-    if len(statistics) < MIN_IMAGES:
-        return None
+def suits_clusters(images: int, classes: int) -> bool:
+    return images >= MIN_IMAGES and classes <= MAX_CLASSES
+
+
+def fit_cluster_space(statistics: Tensor, views: Tensor) -> ClusterSpace:
+    """From [N, S] statistics and [M, V, S] views of some."""
     views = views if len(views) else statistics[:1, None]
     statistics, views = (x[:: math.ceil(len(x) / MAX_IMAGES)] for x in (statistics, views))
     centre = statistics.mean(0)

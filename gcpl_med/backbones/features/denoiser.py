@@ -8,7 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from gcpl_med.backbones.features.cluster_space import ClusterSpace, fit_cluster_space
+from gcpl_med.backbones.features.cluster_space import (
+    ClusterSpace,
+    fit_cluster_space,
+    suits_clusters,
+)
 from gcpl_med.backbones.features.description import AT_ONCE, all_present
 from gcpl_med.backbones.features.encoder import FeatureEncoder
 from gcpl_med.backbones.features.network import statistics_shift
@@ -43,11 +47,13 @@ class FeatureDenoiser:
     def trim(self, views: Tensor) -> Tensor:
         return views[..., : self.encoder.layout.statistics_bytes]
 
-    def adapt(self, latents: Tensor, views: Tensor) -> "FeatureDenoiser":
+    def adapt(self, latents: Tensor, views: Tensor, classes: int) -> "FeatureDenoiser":
         layout, side = self.encoder.layout, self.training_side
         if not side or not side.is_of(latents):
             side = TrainingSide(layout, latents)
-        clusters = fit_cluster_space(layout.statistics_of(latents), layout.statistics_of(views))
+        clusters = None
+        if suits_clusters(len(latents), classes):
+            clusters = fit_cluster_space(*map(layout.statistics_of, (latents, views)))
         return FeatureDenoiser(self.encoder, side, clusters, looks=layout.last_patch_mean)
 
     def fit(self, views: Tensor, labels: Tensor, unlabelled: Tensor) -> "FeatureDenoiser":

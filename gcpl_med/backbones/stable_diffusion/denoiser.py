@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from diffusers import DDIMScheduler
 from torch import Tensor
+from torch.nn import functional as F
 
 from gcpl_med.backbones.memory import MemoryLimit
 from gcpl_med.backbones.stable_diffusion.compiling import Compiler, can_compile
@@ -67,7 +68,7 @@ class StableDiffusion:
     def trim(self, views: Tensor) -> Tensor:
         return views
 
-    def adapt(self, latents: Tensor, views: Tensor) -> Self:
+    def adapt(self, latents: Tensor, views: Tensor, classes: int) -> Self:
         return self  # it comes pretrained
 
     def fit(self, views: Tensor, labels: Tensor, unlabelled: Tensor) -> Self:
@@ -102,7 +103,7 @@ class StableDiffusion:
 
     @torch.no_grad()
     def describe(self, latents: Tensor) -> Tensor:
-        return torch.nn.functional.normalize(self.appearance(latents))
+        return F.normalize(self.appearance(latents))
 
     def locate(
         self, latents: Tensor, pictures: Iterable[Tensor], gap: Callable[[Tensor], Tensor]
