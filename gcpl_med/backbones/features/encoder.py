@@ -24,7 +24,15 @@ class FeatureEncoder:
 
     batch_size = 64
 
-    def __init__(self, weights: Weights, size: int, precision: str, device: torch.device) -> None:
+    def __init__(
+        self,
+        weights: Weights,
+        size: int,
+        precision: str,
+        device: torch.device,
+        depth: int | None = None,
+    ) -> None:
+        self.depth = depth
         self.folder, self.precision, self.device = weights.folder, precision, device
         config = read_config(self.folder, "config.json")
         patch = config.get("vision_config", config).get("patch_size", 1)
@@ -33,7 +41,7 @@ class FeatureEncoder:
         processor = read_config(self.folder, "preprocessor_config.json")
         self.mean = torch.tensor(processor.get("image_mean", 0.0)).view(-1, 1, 1)
         self.std = torch.tensor(processor.get("image_std", 1.0)).view(-1, 1, 1)
-        self.identity = digest("features", _FORMAT, weights.checksum, self.size, precision)
+        self.identity = digest("features", _FORMAT, weights.checksum, self.size, precision, depth)
 
     def __getstate__(self) -> dict[str, Any]:
         """For pickling and copying. The model is opened again when it is needed."""
@@ -68,4 +76,4 @@ class FeatureEncoder:
         return lambda batch, wanted: network(batch.to(self.device))[wanted]
 
     def _load(self) -> FeatureNetwork:
-        return checked_network(self.folder, self.size, self.finest)
+        return checked_network(self.folder, self.size, self.finest, self.depth)

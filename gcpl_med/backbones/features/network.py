@@ -26,6 +26,15 @@ def _keep_every_patch(patches: Tensor, noise: None = None) -> tuple[Tensor, None
     return patches, None, None
 
 
+def _keep_first_blocks(model: Any, depth: int) -> None:
+    count = getattr(model.config, "num_hidden_layers", 0)
+    lists = (part for part in model.modules() if isinstance(part, nn.ModuleList))
+    blocks = next((part for part in lists if len(part) == count), None)
+    if blocks is None or depth > count:
+        raise GcplError(f"The encoder has no {depth} transformer blocks. Lower feature_depth.")
+    del blocks[depth:]
+
+
 class FeatureNetwork(nn.Module):
     """Pictures to [B, S] statistics and [B, depths, patches, SKETCH] sketches in int8, and
     then the [B, D, h, w] patches themselves at each depth.
@@ -33,7 +42,7 @@ class FeatureNetwork(nn.Module):
     `finest` is the most patches that a side can have.
     """
 
-    def __init__(self, folder: Path, finest: int) -> None:
+    def __init__(self, folder: Path, finest: int, depth: int | None) -> None:
         from transformers import AutoModel
 
         super().__init__()
@@ -46,6 +55,8 @@ class FeatureNetwork(nn.Module):
         self.model = load_frozen(AutoModel, folder, cpu, part="vision_model", **options)
         if self.model.config.model_type == "vit_mae":
             self.model.embeddings.random_masking = _keep_every_patch
+        if depth:
+            _keep_first_blocks(self.model, depth)
         resizable = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if resizable else {}
         self.finest = finest
@@ -124,9 +135,9 @@ def _pooled(grid: Tensor, side: int) -> Tensor:
     return F.interpolate(F.avg_pool2d(grid, max(found // side, 1)), (side, side), mode="bilinear")
 
 
-def checked_network(folder: Path, size: int, finest: int) -> FeatureNetwork:
+def checked_network(folder: Path, size: int, finest: int, depth: int | None) -> FeatureNetwork:
     """The network, if it takes a picture and gives the same finite features each time."""
-    network = FeatureNetwork(folder, finest)
+    network = FeatureNetwork(folder, finest, depth)
     picture = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0))
     try:
         with torch.no_grad(), torch.random.fork_rng(devices=[]):

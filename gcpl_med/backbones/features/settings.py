@@ -28,6 +28,7 @@ class FeatureSettings(Settings, frozen=True):
     )
 
     feature_size: int = Field(default=154, ge=28, le=1024)
+    feature_depth: int | None = Field(default=None, ge=1)
     precision: Literal["int8", "fp32"]
 
     @classmethod
@@ -54,7 +55,9 @@ class FeatureSettings(Settings, frozen=True):
 
     def open(self, device: torch.device) -> BackboneParts:
         weights = locate(self.weights, self.revision, FILES)
-        encoder = FeatureEncoder(weights, self.feature_size, self.precision, device)
+        encoder = FeatureEncoder(
+            weights, self.feature_size, self.precision, device, self.feature_depth
+        )
         return BackboneParts(weights, encoder, FeatureDenoiser(encoder))
 
     def upgrade(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
