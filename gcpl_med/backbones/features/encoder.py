@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gcpl_med import cache
-from gcpl_med.backbones.features.int8 import Int8Network
+from gcpl_med.backbones.features.int8 import Int8Network, convert
 from gcpl_med.backbones.features.latent import Layout, pack
 from gcpl_med.backbones.features.network import FeatureNetwork, checked_network
 from gcpl_med.backbones.weights import Weights, read_config
@@ -68,10 +68,21 @@ class FeatureEncoder:
         batch = torch.stack([*map(self.prepare, pictures)])
         return [grid.cpu() for grid in self._network(batch, slice(2, None))]
 
+    def graph(self) -> bytes:
+        """The network as an ONNX model, in this precision, for any processor.
+
+        It takes `pixels`, one prepared picture as [1, 3, S, S]. Its first two outputs are the
+        statistics and the sketches.
+        """
+        cached = cache.CachedFile("encoder", self.identity)
+        if not (model := cached.read()):
+            cached.write(model := convert(self._load(), self.size, self.precision))
+        return model
+
     @cached_property
     def _network(self) -> Callable[[Tensor, slice], Sequence[Tensor]]:
         if self.precision == "int8":
-            return Int8Network(self._load, self.size, self.identity)
+            return Int8Network(self.graph())
         network = self._load().to(self.device)
         return lambda batch, wanted: network(batch.to(self.device))[wanted]
 

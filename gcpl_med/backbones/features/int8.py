@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gcpl_med.cache import CachedFile
 from gcpl_med.disk import fault_of, scratch_folder
 from gcpl_med.errors import GcplError
 from gcpl_med.files import CACHE_FIX, cache_dir
@@ -18,14 +16,9 @@ from gcpl_med.progress import log
 
 
 class Int8Network:
-    """`load` gives the network in fp32. It is called only if the cache has nothing under `key`."""
-
-    def __init__(self, load: Callable[[], nn.Module], size: int, key: str) -> None:
+    def __init__(self, model: bytes) -> None:
         import onnxruntime
 
-        cached = CachedFile("encoder", key)
-        if not (model := cached.read()):
-            cached.write(model := _convert(load(), size))
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
@@ -41,10 +34,10 @@ class Int8Network:
             return [torch.from_numpy(np.concatenate(output)) for output in zip(*rows, strict=True)]
 
 
-def _convert(network: nn.Module, size: int) -> bytes:
+def convert(network: nn.Module, size: int, precision: str) -> bytes:
     from onnxruntime.quantization import quantize_dynamic
 
-    log.info("Converting the encoder to int8; this is done once.")
+    log.info(f"Converting the encoder to ONNX in {precision}; this is done once.")
     example = (torch.zeros(1, 3, size, size),)
     with (
         warnings.catch_warnings(action="ignore"),
@@ -54,8 +47,9 @@ def _convert(network: nn.Module, size: int) -> bytes:
         logging.disable(logging.WARNING)
         try:
             torch.onnx.export(network, example, path, input_names=["pixels"], dynamo=False)
-            # Seven-bit weights: eight overflow on processors without VNNI.
-            quantize_dynamic(path, path, ["MatMul"], per_channel=True, reduce_range=True)
+            if precision == "int8":
+                # Seven-bit weights: eight overflow on processors without VNNI.
+                quantize_dynamic(path, path, ["MatMul"], per_channel=True, reduce_range=True)
         except (RuntimeError, ValueError) as error:
             if fault_of(error):
                 raise
