@@ -25,10 +25,12 @@ browser:
 	@if ! command -v chromium >/dev/null && command -v apt-get >/dev/null && [ "$$(id -u)" = 0 ]; \
 	then apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y chromium; fi
 
+# timm would bring torchvision, which its networks do not use and which can replace torch.
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet "$(TORCH)"
 	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-deps timm
 	touch $@
 
 # MONAI Label's own requirements are 8 GB and conflict with ours; the extra has those it needs.

@@ -13,7 +13,7 @@ from gcpl_med.images.preprocessing import Preprocessing
 
 @dataclass(frozen=True)
 class Backbone:
-    settings: Settings  # with the revision and checksum of the weights filled in
+    settings: Settings  # with what the weights say filled in
     loader: LatentLoader
     denoiser: Denoiser
     adapted: bool = False  # whether the denoiser has met the images that it will work on
@@ -33,5 +33,4 @@ def open_backbone(
             f"The weights {settings.weights} are not those that the run was trained with. "
             "Pass the original ones with --weights, or train again."
         )
-    backbone = Backbone(settings, LatentLoader(preprocessing, encoder), denoiser)
-    return backbone.with_settings(revision=weights.revision, checksum=weights.checksum)
+    return Backbone(settings.filled_in(weights), LatentLoader(preprocessing, encoder), denoiser)

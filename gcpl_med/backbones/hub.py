@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ def downloaded(name: str, revision: str | None, patterns: Sequence[str]) -> Path
 
 def download(name: str, revision: str | None, patterns: Sequence[str]) -> Path:
     if not constants.HF_HUB_OFFLINE:
-        log.info(f"Downloading the weights {name} from {constants.ENDPOINT}; this is done once.")
+        _announce(name, constants.ENDPOINT)
     if not console.is_terminal and not are_progress_bars_disabled():
         disable_progress_bars()
     fix = "Set HF_HOME to a writable folder with room."
@@ -45,6 +46,12 @@ def download(name: str, revision: str | None, patterns: Sequence[str]) -> Path:
         raise
     except Exception as error:  # the hub's HTTP clients share no base class, and change
         raise GcplError(_explain(name, error)) from error
+
+
+@cache
+def _announce(name: str, hub: str) -> None:
+    """Once, though a model's files come in several steps."""
+    log.info(f"Downloading the weights {name} from {hub}; this is done once.")
 
 
 @contextmanager

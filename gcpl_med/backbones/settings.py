@@ -1,7 +1,7 @@
 """The settings that every backbone has. docs/settings.md explains each one."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -9,7 +9,10 @@ from typing import Any, ClassVar, Literal, Self
 import torch
 from pydantic import BaseModel, Field, field_validator, model_validator
 
+from gcpl_med.backbones.loader import LatentLoader
 from gcpl_med.backbones.protocols import BackboneParts
+from gcpl_med.backbones.weights import Weights
+from gcpl_med.images.reader import ImageSource
 
 MAX_DRAWS_A_CLASS = 1_000_000  # 500 times the published recipe's
 THRESHOLD_FOLDS = 4
@@ -69,6 +72,14 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     @abstractmethod
     def open(self, device: torch.device) -> BackboneParts:
         """Find the weights, and build the encoder and the unfitted denoiser."""
+
+    def filled_in(self, weights: Weights) -> Self:
+        """With what only the weights can say, so that a run stores it."""
+        return self.model_copy(update={"revision": weights.revision, "checksum": weights.checksum})
+
+    def precision_fault(self, loader: LatentLoader, images: Sequence[ImageSource]) -> str | None:
+        """Why these training images need fp32 and not `precision`, if they do."""
+        return None
 
     def upgrade(self, state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Today's state of a denoiser that a run of format 1 stored."""

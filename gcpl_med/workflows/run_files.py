@@ -16,7 +16,9 @@ from gcpl_med.classifier.operating_point import OperatingPoint
 from gcpl_med.errors import GcplError
 from gcpl_med.images.scale import Tile
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+# Formats 1 and 2 ran every block, and counted all tokens but the first as patches.
+BEFORE_FORMAT_3 = {"feature_depth": None, "leading_tokens": 1}
 MANIFEST, TENSORS = "run.json", "models/model.pt"
 CONFIGS = "configs/inference.json", "configs/metadata.json"
 SPLIT, DATA_FOLDER, VIEWS = "split.json", "data.json", "models/views.pt"  # these are not shared
@@ -64,9 +66,8 @@ def read_manifest(folder: Path) -> Manifest:
         content = json.loads((folder / MANIFEST).read_bytes())
         if (found := content["format_version"]) > FORMAT_VERSION:
             raise GcplError(f"{folder} has format {found}, which is newer. Upgrade gcpl-med.")
-        return Manifest.model_validate(
-            content | {"settings": checked_settings(content["settings"])}
-        )
+        settings = (BEFORE_FORMAT_3 if found < 3 else {}) | content["settings"]
+        return Manifest.model_validate(content | {"settings": checked_settings(settings)})
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise damaged(folder / MANIFEST, " ".join(str(error).splitlines()[:3])) from None
 

@@ -8,7 +8,7 @@ from gcpl_med.backbones.protocols import under
 from gcpl_med.classifier.fitted import FittedClassifier
 from gcpl_med.classifier.novelty import Novelty
 from gcpl_med.hashing import seed_of
-from gcpl_med.workflows.run_files import Manifest
+from gcpl_med.workflows.run_files import BEFORE_FORMAT_3, Manifest
 
 
 def to_tensors(model: FittedClassifier) -> dict[str, Tensor]:
@@ -53,7 +53,9 @@ def from_tensors(
 
 def _check_hashes(tensors: dict[str, Tensor], manifest: Manifest, backbone: Backbone) -> None:
     if tensors["input_hash"] != _input_hash(backbone):
-        raise ValueError("the backbone, its input size, template or preprocessing has changed")
+        raise ValueError(
+            "the backbone, its input size, layers, template or preprocessing has changed"
+        )
     stored = tensors["class_hashes"].tolist()
     for label, name_hash in enumerate(_class_hashes(manifest.classes).tolist()):
         if name_hash in stored and stored.index(name_hash) != label:  # a new name is harmless
@@ -72,7 +74,12 @@ def _check_shapes(model: FittedClassifier) -> None:
 def _input_hash(backbone: Backbone) -> Tensor:
     settings, loader = backbone.settings, backbone.loader
     model = settings.backbone, settings.checksum, settings.template, loader.encoder.size
-    return torch.tensor(seed_of(model, loader.preprocessing.steps))
+    # A setting counts only where it differs from what older runs had, so their hashes hold.
+    newer = settings.model_dump(include=set(BEFORE_FORMAT_3))
+    changed = [
+        (name, newer[name]) for name in sorted(newer) if newer[name] != BEFORE_FORMAT_3[name]
+    ]
+    return torch.tensor(seed_of((*model, *changed), loader.preprocessing.steps))
 
 
 def _class_hashes(classes: list[str]) -> Tensor:

@@ -160,13 +160,21 @@ class Recipe:
         return self._others.setdefault(backbone, other)
 
     def backbone_for(self, training: TrainingImages, seed: int) -> Backbone:
-        """With one scale for the deep pictures here, and `seed` unless the settings have one."""
+        """With what is chosen from the training images, and `seed` unless the settings have one.
+
+        That is one scale for the deep pictures here, and a precision that suits them.
+        """
         sources = [
             training.images[row].source for row in training.rows(self.settings.max_unlabeled)
         ]
-        loader = replace(self.backbone.loader, preprocessing=self.preprocessing.fitted_to(sources))
-        seed = self.settings.seed if "seed" in self.given else seed
-        return replace(self.backbone, loader=loader).with_settings(seed=seed)
+        preprocessing, settings = self.preprocessing.fitted_to(sources), self.backbone.settings
+        loader = replace(self.backbone.loader, preprocessing=preprocessing)
+        backbone = replace(self.backbone, loader=loader)
+        if "precision" not in self.given and (fault := settings.precision_fault(loader, sources)):
+            log.warning(f"Using fp32, which is slower: {fault}.")
+            exact = settings.model_copy(update={"precision": "fp32"})
+            backbone = open_backbone(exact, preprocessing, self.device)
+        return backbone.with_settings(seed=settings.seed if "seed" in self.given else seed)
 
     def encode(self, training: TrainingImages, seed: int) -> EncodedImages:
         """The problem for `fit`, and which images went into it."""

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from monai.bundle import run as run_bundle
 from PIL import Image
 
 from gcpl_med import load_run
+from gcpl_med.errors import GcplError
+from gcpl_med.workflows.run import save_run
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -42,13 +45,41 @@ def test_a_run_of_format_1_works_in_monais_runner(tmp_path, monkeypatch):
     assert [float(row[f"p_{name}"]) for name in "abc"] == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["run-1-graph", "run-2"])
-def test_a_stored_run_predicts_and_flags_what_it_did(name):
-    run = load_run(STORED / name, "cpu", str(STORED / "encoder"))
+@pytest.mark.parametrize(
+    ("name", "encoder"),
+    [
+        ("run-1-graph", "encoder"),
+        ("run-2", "encoder"),
+        ("run-2-registers", "encoder-registers"),
+        ("run-2-no-class-token", "encoder-no-class-token"),
+        ("run-3", "encoder-registers"),
+    ],
+)
+def test_a_stored_run_predicts_and_flags_what_it_did(name, encoder):
+    run = load_run(STORED / name, "cpu", str(STORED / encoder))
     expected = json.loads((STORED / f"{name}.json").read_text())
     found = run.predict([*map(stripes, range(700, 706)), np.full((40, 40, 3), 255, np.uint8)])
     np.testing.assert_allclose(found.probabilities, expected["probabilities"], atol=1e-3)
     assert found.unfamiliar.tolist() == expected["unfamiliar"]
+
+
+def test_a_run_of_format_2_reads_its_tokens_as_before_when_it_is_saved_again(tmp_path):
+    weights, pictures = str(STORED / "encoder-registers"), [*map(stripes, range(700, 706))]
+    old = load_run(STORED / "run-2-registers", "cpu", weights)
+    save_run(replace(old, folder=tmp_path / "run"))
+    new = load_run(tmp_path / "run", "cpu", weights)
+    assert (new.manifest.format_version, new.manifest.settings.leading_tokens) == (3, 1)
+    assert torch.equal(new.predict(pictures).probabilities, old.predict(pictures).probabilities)
+
+
+@pytest.mark.parametrize("setting", ["feature_depth", "leading_tokens"])
+def test_a_run_refuses_another_reading_of_its_encoder(tmp_path, setting):
+    manifest = shutil.copytree(STORED / "run-2-registers", tmp_path / "run") / "run.json"
+    content = json.loads(manifest.read_text())
+    content["settings"][setting] = 3
+    manifest.write_text(json.dumps(content))
+    with pytest.raises(GcplError, match="does not fit"):
+        load_run(manifest.parent, "cpu", str(STORED / "encoder-registers"))
 
 
 def test_a_run_of_format_1_is_evaluated_and_explained_but_not_shared(cli, tmp_path):

@@ -15,9 +15,10 @@ from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 
 from gcpl_med.backbones import hub
-from gcpl_med.backbones.features import encoder as features
-from gcpl_med.backbones.features import network
-from gcpl_med.backbones.weights import load_frozen, locate
+from gcpl_med.backbones.features import transformers_model
+from gcpl_med.backbones.features.encoder import FeatureEncoder
+from gcpl_med.backbones.features.model_files import locate_encoder
+from gcpl_med.backbones.weights import load_frozen
 from gcpl_med.cache import CachedFile
 from gcpl_med.errors import GcplError
 
@@ -29,7 +30,7 @@ PICTURES = torch.rand(2, 3, 28, 28, generator=torch.Generator().manual_seed(0))
 
 
 def open_encoder(folder, precision="fp32"):
-    return features.FeatureEncoder(locate(str(folder), None, features.FILES), 28, precision, CPU)
+    return FeatureEncoder(locate_encoder(str(folder), None), 28, precision, CPU)
 
 
 def saved(model, folder):
@@ -121,7 +122,7 @@ def test_a_masked_autoencoder_sees_every_patch_in_order(tmp_path):
 
 def test_any_other_random_network_is_refused(tmp_path, monkeypatch):
     model = transformers.ViTMAEModel(transformers.ViTMAEConfig(**TINY_VISION))
-    monkeypatch.setattr(network, "_keep_every_patch", model.embeddings.random_masking)
+    monkeypatch.setattr(transformers_model, "_keep_every_patch", model.embeddings.random_masking)
     with pytest.raises(GcplError, match="random"):
         open_encoder(saved(model, tmp_path)).encode(PICTURES)
 
@@ -141,10 +142,10 @@ def test_a_cached_int8_file_is_rebuilt_or_its_weights_refused(tmp_path):
 
 
 class Hub(BaseHTTPRequestHandler):
-    """Serves the stored encoder. The model's name says how it misbehaves."""
+    """Serves the server's files. The model's name says how it misbehaves."""
 
     def do_GET(self):
-        files = {path.name: path.read_bytes() for path in STORED.iterdir()}
+        files = self.server.files
         status, headers = 200, {"X-Repo-Commit": "a" * 40}
         self.server.requests += 1
         if "/tree/" in self.path:
@@ -183,6 +184,7 @@ class Hub(BaseHTTPRequestHandler):
 def mock_hub(monkeypatch, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.closing, server.requests = threading.Event(), 0
+        server.files = {path.name: path.read_bytes() for path in STORED.iterdir()}
         address = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         for name, value in {
@@ -200,13 +202,38 @@ def mock_hub(monkeypatch, tmp_path):
 
 
 def test_a_download_is_one_line_and_is_done_once(mock_hub, capsys):
-    weights = locate("lab/model", None, features.FILES)
-    assert weights.checksum == locate(str(STORED), None, features.FILES).checksum
+    weights = locate_encoder("lab/model", None)
+    assert weights.checksum == locate_encoder(str(STORED), None).checksum
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("Downloading the weights lab/model")
     asked = mock_hub.requests
-    assert locate("lab/model", None, features.FILES) == weights
+    assert locate_encoder("lab/model", None) == weights
     assert (mock_hub.requests, capsys.readouterr().err) == (asked, "")
+
+
+@pytest.mark.parametrize(
+    ("config", "published", "fetched"),
+    [
+        ({"architecture": "vit"}, ["pytorch_model.bin"], ["pytorch_model.bin"]),
+        (
+            {"architecture": "vit"},
+            ["model.safetensors", "pytorch_model.bin"],
+            ["model.safetensors"],
+        ),
+        (
+            {},
+            ["model.safetensors", "processor_config.json"],
+            ["model.safetensors", "processor_config.json"],
+        ),
+    ],
+)
+def test_only_the_best_form_of_a_file_is_downloaded(mock_hub, config, published, fetched):
+    mock_hub.files = {name: name.encode() for name in published}
+    mock_hub.files["config.json"] = json.dumps(config).encode()
+    weights = locate_encoder("lab/model", None)
+    assert sorted(path.name for path in weights.folder.iterdir()) == ["config.json", *fetched]
+    asked = mock_hub.requests
+    assert (locate_encoder("lab/model", None), mock_hub.requests) == (weights, asked)
 
 
 @pytest.mark.parametrize(
@@ -219,7 +246,7 @@ def test_a_download_is_one_line_and_is_done_once(mock_hub, capsys):
 )
 def test_a_refused_download_names_the_fix(mock_hub, name, message):
     with pytest.raises(GcplError, match=message):
-        locate(name, None, features.FILES)
+        locate_encoder(name, None)
 
 
 @pytest.mark.parametrize("name", ["lab/silent", "lab/mute-listing", "lab/stalling"])
@@ -228,4 +255,4 @@ def test_a_silent_hub_is_given_up(mock_hub, monkeypatch, name):
     monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0.3)
     monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the client's retries
     with pytest.raises(GcplError, match="the hub did not answer"):
-        locate(name, None, features.FILES)
+        locate_encoder(name, None)

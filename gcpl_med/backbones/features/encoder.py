@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 
 from gcpl_med import cache
-from gcpl_med.backbones.features.int8 import Int8Network, convert
 from gcpl_med.backbones.features.latent import Layout, pack
-from gcpl_med.backbones.features.network import FeatureNetwork, checked_network
-from gcpl_med.backbones.weights import Weights, read_config
+from gcpl_med.backbones.features.model_files import model_input
+from gcpl_med.backbones.features.network import FeatureNetwork, Reading, checked_network
+from gcpl_med.backbones.features.session import Session
+from gcpl_med.backbones.weights import Weights
 from gcpl_med.hashing import digest
 from gcpl_med.images.transforms import resize
 
-FILES = ("config.json", "preprocessor_config.json", "model*.safetensors*")
-_FORMAT = 2  # raise it when the network gives other values for the same picture
+_FORMAT = 3  # raise it when the network gives other values for the same picture
+_PIXELS_AT_ONCE = 32 * 224**2  # in fp32, where every block's output is held in memory
 
 
 class FeatureEncoder:
@@ -31,17 +32,16 @@ class FeatureEncoder:
         precision: str,
         device: torch.device,
         depth: int | None = None,
+        leading_tokens: int | None = None,
     ) -> None:
-        self.depth = depth
         self.folder, self.precision, self.device = weights.folder, precision, device
-        config = read_config(self.folder, "config.json")
-        patch = config.get("vision_config", config).get("patch_size", 1)
-        self.finest = max(round(size / patch), 2)
-        self.size = patch * self.finest
-        processor = read_config(self.folder, "preprocessor_config.json")
-        self.mean = torch.tensor(processor.get("image_mean", 0.0)).view(-1, 1, 1)
-        self.std = torch.tensor(processor.get("image_std", 1.0)).view(-1, 1, 1)
-        self.identity = digest("features", _FORMAT, weights.checksum, self.size, precision, depth)
+        expected = model_input(self.folder)
+        finest = max(round(size / expected.patch), 2)
+        self.size = expected.patch * finest
+        self.reading = Reading(self.size, finest, depth, leading_tokens)
+        self.mean = torch.tensor(expected.mean).view(3, 1, 1)
+        self.std = torch.tensor(expected.std).view(3, 1, 1)
+        self.identity = digest("features", _FORMAT, weights.checksum, *self.reading, precision)
 
     def __getstate__(self) -> dict[str, Any]:
         """For pickling and copying. The model is opened again when it is needed."""
@@ -51,7 +51,7 @@ class FeatureEncoder:
     def layout(self) -> Layout:
         """Cached, so that work on cached latents never opens the model."""
         key = digest(self.identity, "layout")
-        (sizes,) = cache.remember([key], lambda _: torch.tensor([self._load().layout(self.size)]))
+        (sizes,) = cache.remember([key], lambda _: torch.tensor([self._load().layout()]))
         return Layout(*sizes.tolist())
 
     def prepare(self, picture: Tensor) -> Tensor:
@@ -59,14 +59,13 @@ class FeatureEncoder:
 
     @torch.no_grad()
     def encode(self, batch: Tensor) -> Tensor:
-        statistics, patches = self._network(batch, slice(2))
-        return pack(statistics.cpu(), patches.cpu())
+        return pack(*self._network(batch, slice(2)))
 
     @torch.no_grad()
     def patches(self, pictures: Iterable[Tensor]) -> list[Tensor]:
         """[B, D, h, w] at each depth. They are too large to cache."""
         batch = torch.stack([*map(self.prepare, pictures)])
-        return [grid.cpu() for grid in self._network(batch, slice(2, None))]
+        return [grid.permute(0, 3, 1, 2) for grid in self._network(batch, slice(2, None))]
 
     def graph(self) -> bytes:
         """The network as an ONNX model, in this precision, for any processor.
@@ -76,15 +75,23 @@ class FeatureEncoder:
         """
         cached = cache.CachedFile("encoder", self.identity)
         if not (model := cached.read()):
+            from gcpl_med.backbones.features.onnx_graph import convert  # slow to import
+
             cached.write(model := convert(self._load(), self.size, self.precision))
         return model
 
     @cached_property
     def _network(self) -> Callable[[Tensor, slice], Sequence[Tensor]]:
         if self.precision == "int8":
-            return Int8Network(self.graph())
+            return Session(self.graph())
         network = self._load().to(self.device)
-        return lambda batch, wanted: network(batch.to(self.device))[wanted]
+
+        def in_parts(batch: Tensor, wanted: slice) -> list[Tensor]:
+            parts = batch.split(max(_PIXELS_AT_ONCE // self.size**2, 1))
+            outputs = [network(part.to(self.device))[wanted] for part in parts]
+            return [torch.cat(output).cpu() for output in zip(*outputs, strict=True)]
+
+        return in_parts
 
     def _load(self) -> FeatureNetwork:
-        return checked_network(self.folder, self.size, self.finest, self.depth)
+        return checked_network(self.folder, self.reading)

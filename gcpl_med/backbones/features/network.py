@@ -1,11 +1,10 @@
-"""A transformers image encoder, read at several depths."""
+"""An image encoder, read at several depths."""
 
-import inspect
 import math
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gcpl_med.backbones.features.latent import SKETCH, Layout
-from gcpl_med.backbones.weights import load_frozen
+from gcpl_med.backbones.features.model_files import is_timm
 from gcpl_med.errors import GcplError
 
 DEPTHS = 6
@@ -21,100 +20,71 @@ MAX_SIDE = 16  # patches; a finer grid is pooled
 SKETCH_STEPS = 24  # of int8, to a standard deviation
 
 
-def _keep_every_patch(patches: Tensor, noise: None = None) -> tuple[Tensor, None, None]:
-    """Stands in for ViT-MAE's masking, which hides and shuffles patches even in evaluation."""
-    return patches, None, None
+class Reading(NamedTuple):
+    """How a model is run and read. With its weights and precision, this decides the latents."""
 
-
-def _keep_first_blocks(model: Any, depth: int) -> None:
-    count = getattr(model.config, "num_hidden_layers", 0)
-    lists = (part for part in model.modules() if isinstance(part, nn.ModuleList))
-    blocks = next((part for part in lists if len(part) == count), None)
-    if blocks is None or depth > count:
-        raise GcplError(f"The encoder has no {depth} transformer blocks. Lower feature_depth.")
-    del blocks[depth:]
+    size: int  # the side of the input, in pixels
+    finest: int  # the most patches that a side can have
+    depth: int | None  # blocks that are run; None for all
+    leading_tokens: int | None  # left out of the patches' statistics; None for all but the patches
 
 
 class FeatureNetwork(nn.Module):
     """Pictures to [B, S] statistics and [B, depths, patches, SKETCH] sketches in int8, and
-    then the [B, D, h, w] patches themselves at each depth.
+    then the [B, h, w, D] patches themselves at each depth.
 
-    `finest` is the most patches that a side can have.
+    `model` gives each block's output, as [B, tokens, D] or [B, D, h, w].
     """
 
-    def __init__(self, folder: Path, finest: int, depth: int | None) -> None:
-        from transformers import AutoModel
-
+    def __init__(self, model: nn.Module, reading: Reading) -> None:
         super().__init__()
-        options: dict[str, Any] = {
-            "trust_remote_code": False,
-            "attn_implementation": "eager",
-            "dtype": torch.float32,
-        }
-        cpu = torch.device("cpu")
-        self.model = load_frozen(AutoModel, folder, cpu, part="vision_model", **options)
-        if self.model.config.model_type == "vit_mae":
-            self.model.embeddings.random_masking = _keep_every_patch
-        if depth:
-            _keep_first_blocks(self.model, depth)
-        resizable = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
-        self.options = {"interpolate_pos_encoding": True} if resizable else {}
-        self.finest = finest
+        self.model, self.reading = model, reading
         self.eval()
 
-    def layers(self, pixels: Tensor) -> list[Tensor]:
-        """The hidden states at evenly spaced depths."""
-        states = self.model(pixels, output_hidden_states=True, **self.options).hidden_states
-        depths = {math.ceil((len(states) - 1) * step / DEPTHS) for step in range(1, DEPTHS + 1)}
-        return [states[depth] for depth in sorted(depths)]
-
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        layers = self.layers(pixels)
-        every_grid = [*map(self._grid, layers)]
+        statistics, every_grid = zip(*map(self._read, _spread(self.model(pixels))), strict=True)
         # The first depth sees too little, and the last has given up the place of things.
         grids = every_grid[1:-1] or every_grid
-        side = min(int(grids[len(grids) // 2].shape[-1]), MAX_SIDE)
+        side = min(grids[len(grids) // 2].shape[1], MAX_SIDE)
         sketches = torch.stack([_sketch(_pooled(grid, side)) for grid in grids], 1)
         rounded = (SKETCH_STEPS * sketches).round().clamp(-127, 127).to(torch.int8)
-        return torch.cat([*map(_statistics, layers)], 1), rounded, *every_grid
+        return torch.cat(statistics, 1), rounded, *every_grid
 
     @torch.no_grad()
-    def layout(self, size: int) -> Layout:
-        statistics, sketches, *grids = self(torch.zeros(1, 3, size, size))
-        deepest = grids[-1].shape[1]
-        return Layout(
-            statistics.shape[1], sketches.shape[1], math.isqrt(sketches.shape[2]), deepest
-        )
+    def layout(self) -> Layout:
+        statistics, sketches, *grids = self(torch.zeros(1, 3, self.reading.size, self.reading.size))
+        side, deepest = math.isqrt(sketches.shape[2]), grids[-1].shape[-1]
+        return Layout(statistics.shape[1], sketches.shape[1], side, deepest)
 
-    def _grid(self, layer: Tensor) -> Tensor:
-        """[B, D, h, w]. Class and register tokens come before the patches."""
+    def _read(self, layer: Tensor) -> tuple[Tensor, Tensor]:
+        """A layer's statistics, and its grid of patches."""
         if layer.ndim == 4:
-            return layer
-        side = min(math.isqrt(int(layer.shape[1])), self.finest)
-        return layer[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
+            grid = layer.permute(0, 2, 3, 1)
+            return _statistics(grid.flatten(1, 2), leading=0), grid
+        # Class and register tokens come before the patches, which fill a square.
+        side = min(math.isqrt(layer.shape[1]), self.reading.finest)
+        before_patches = layer.shape[1] - side**2
+        grid = layer[:, before_patches:].unflatten(1, (side, side))
+        leading = self.reading.leading_tokens
+        return _statistics(layer, before_patches if leading is None else leading), grid
 
 
-def _sketch(grid: Tensor) -> Tensor:
-    width = int(grid.shape[1])
-    tokens = F.layer_norm(grid.flatten(2).transpose(1, 2), (width,))
-    return tokens @ _random_projection(width).to(tokens.device)
+def _spread(layers: Sequence[Tensor]) -> list[Tensor]:
+    """Those at evenly spaced depths."""
+    depths = {math.ceil(len(layers) * step / DEPTHS) for step in range(1, DEPTHS + 1)}
+    return [layers[depth - 1] for depth in sorted(depths)]
 
 
-@cache
-def _random_projection(width: int) -> Tensor:
-    """Stored runs depend on it, so it comes from the one generator that NumPy never changes."""
-    left, _, right = np.linalg.svd(np.random.RandomState(0).randn(width, SKETCH), False)
-    return torch.from_numpy((left @ right).astype(np.float32))
-
-
-def _statistics(layer: Tensor) -> Tensor:
-    """The first token, and the mean and deviation of the others."""
-    if layer.ndim == 4:  # a convolutional map has no class token
-        patches = layer.flatten(2).transpose(1, 2)
-        summary = patches.amax(1)
-    else:
-        summary, patches = layer[:, 0], layer[:, 1:]
-    return torch.cat([summary, patches.mean(1), patches.std(1)], 1)
+def _statistics(tokens: Tensor, leading: int) -> Tensor:
+    """The class token, or else the patches' maximum; then the patches' mean and deviation."""
+    summary = tokens[:, :1] if leading else tokens.amax(1, keepdim=True)
+    patches = tokens[:, leading:]
+    count = patches.shape[1]
+    ones = tokens.new_ones(1, count)  # ONNX Runtime multiplies far faster than it sums
+    mean = ones @ patches / count
+    centred = patches - mean
+    deviation = (ones @ (centred * centred) / (count - 1)).sqrt()
+    return torch.cat([summary, mean, deviation], 2).flatten(1)
 
 
 def statistics_shift(grids: Sequence[Tensor], excess: Tensor) -> Tensor:
@@ -130,26 +100,70 @@ def statistics_shift(grids: Sequence[Tensor], excess: Tensor) -> Tensor:
 
 
 def _pooled(grid: Tensor, side: int) -> Tensor:
-    if (found := int(grid.shape[-1])) == side:
+    if (found := grid.shape[1]) == side:
         return grid
-    return F.interpolate(F.avg_pool2d(grid, max(found // side, 1)), (side, side), mode="bilinear")
+    coarser = F.avg_pool2d(grid.permute(0, 3, 1, 2), max(found // side, 1))
+    return F.interpolate(coarser, (side, side), mode="bilinear").permute(0, 2, 3, 1)
 
 
-def checked_network(folder: Path, size: int, finest: int, depth: int | None) -> FeatureNetwork:
+def _sketch(grid: Tensor) -> Tensor:
+    width = grid.shape[-1]
+    tokens = F.layer_norm(grid.flatten(1, 2), (width,))
+    return tokens @ torch.from_numpy(_random_projection(width)).to(tokens.device)
+
+
+@cache
+def _random_projection(width: int) -> np.ndarray:
+    """Stored runs depend on it, so it comes from the one generator that NumPy never changes."""
+    left, _, right = np.linalg.svd(np.random.RandomState(0).randn(width, SKETCH), False)
+    return (left @ right).astype(np.float32)
+
+
+@torch.no_grad()
+def checked_network(folder: Path, reading: Reading) -> FeatureNetwork:
     """The network, if it takes a picture and gives the same finite features each time."""
-    network = FeatureNetwork(folder, finest, depth)
+    size = reading.size
     picture = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0))
     try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]):
+            model = _open(folder, size)
+            if reading.depth:
+                _shorten(model, reading.depth, blocks=len(model(picture)))
+            network = FeatureNetwork(model, reading)
             first, second = network(picture)[0], network(picture)[0]
-    except (RuntimeError, ValueError, TypeError, IndexError, AttributeError) as error:
+    except (
+        RuntimeError,
+        ValueError,
+        TypeError,
+        IndexError,
+        AttributeError,
+        AssertionError,
+    ) as error:
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
         raise GcplError(
             f"The model in {folder} cannot encode a picture of {size} px ({cause}). "
-            "Try --set feature_size=224, or choose an image encoder with --weights."
+            "Try another --set feature_size, or choose an image encoder with --weights."
         ) from error
     if not first.isfinite().all() or not torch.allclose(first, second, atol=1e-5):
         raise GcplError(
-            f"The model in {folder} gives random or infinite features. Choose other --weights."
+            f"The model in {folder} gives random or infinite features at {size} px. "
+            "Try a larger --set feature_size, or choose other --weights."
         )
     return network
+
+
+def _open(folder: Path, size: int) -> nn.Module:
+    """Each library takes seconds to import."""
+    if is_timm(folder):
+        from gcpl_med.backbones.features.timm_model import TimmModel
+
+        return TimmModel(folder, size)
+    from gcpl_med.backbones.features.transformers_model import TransformersModel
+
+    return TransformersModel(folder)
+
+
+def _shorten(model: Any, depth: int, blocks: int) -> None:
+    if depth > blocks:
+        raise GcplError(f"feature_depth is {depth}, but the encoder has only {blocks} blocks.")
+    model.keep_first(depth)

@@ -1,6 +1,6 @@
 """The settings and defaults of the feature backbone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 import torch
@@ -8,13 +8,20 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from gcpl_med.backbones.features.denoiser import FeatureDenoiser
-from gcpl_med.backbones.features.encoder import FILES, FeatureEncoder
+from gcpl_med.backbones.features.encoder import FeatureEncoder
+from gcpl_med.backbones.features.int8_check import int8_fault
 from gcpl_med.backbones.features.migration import upgrade_state
+from gcpl_med.backbones.features.model_files import LARGEST, SMALLEST, locate_encoder, model_input
+from gcpl_med.backbones.loader import LatentLoader
 from gcpl_med.backbones.protocols import BackboneParts
 from gcpl_med.backbones.settings import Settings
-from gcpl_med.backbones.weights import locate
+from gcpl_med.backbones.weights import Weights
+from gcpl_med.images.reader import ImageSource
+from gcpl_med.progress import log
 
 WEIGHTS = "facebook/dinov2-small"
+# By this they are known in a folder too.
+_WEIGHTS_CHECKSUM = "109d1235347f54b380038b758da43382bf3a8e4c5bea6b32990b7457f304b32b"
 
 
 class FeatureSettings(Settings, frozen=True):
@@ -27,8 +34,10 @@ class FeatureSettings(Settings, frozen=True):
         "propagation",
     )
 
-    feature_size: int = Field(default=154, ge=28, le=1024)
+    feature_size: int | None = Field(default=None, ge=SMALLEST, le=LARGEST)
+    default_feature_size: int = Field(default=154, ge=SMALLEST, le=LARGEST)
     feature_depth: int | None = Field(default=None, ge=1)
+    leading_tokens: int | None = Field(default=None, ge=0)
     precision: Literal["int8", "fp32"]
 
     @classmethod
@@ -54,14 +63,41 @@ class FeatureSettings(Settings, frozen=True):
         }
 
     def open(self, device: torch.device) -> BackboneParts:
-        weights = locate(self.weights, self.revision, FILES)
-        encoder = FeatureEncoder(
-            weights, self.feature_size, self.precision, device, self.feature_depth
-        )
+        weights = locate_encoder(self.weights, self.revision)
+        encoder = self._encoder(weights, self.precision, device)
+        is_new_choice = not self.checksum and self.feature_size and not self._is_default(weights)
+        if is_new_choice and encoder.size != (own := model_input(weights.folder).size):
+            log.info(f"feature_size runs the encoder at {encoder.size} px; its own is {own} px.")
         return BackboneParts(weights, encoder, FeatureDenoiser(encoder))
+
+    def filled_in(self, weights: Weights) -> Self:
+        return super().filled_in(weights).model_copy(update={"feature_size": self._size(weights)})
+
+    def precision_fault(self, loader: LatentLoader, images: Sequence[ImageSource]) -> str | None:
+        if self.precision == "fp32":
+            return None
+        weights, cpu = locate_encoder(self.weights, self.revision), torch.device("cpu")
+        if self._is_default(weights):  # its accuracy in int8 is measured, in docs/results.md
+            return None
+        rounded, exact = (self._encoder(weights, precision, cpu) for precision in ("int8", "fp32"))
+        return int8_fault(rounded, exact, loader, images)
 
     def upgrade(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         return upgrade_state(state)
+
+    def _is_default(self, weights: Weights) -> bool:
+        return self.weights == WEIGHTS or weights.checksum == _WEIGHTS_CHECKSUM
+
+    def _size(self, weights: Weights) -> int:
+        if self.feature_size:
+            return self.feature_size
+        if self._is_default(weights):
+            return self.default_feature_size
+        return min(max(model_input(weights.folder).size, SMALLEST), LARGEST)
+
+    def _encoder(self, weights: Weights, precision: str, device: torch.device) -> FeatureEncoder:
+        size, depth = self._size(weights), self.feature_depth
+        return FeatureEncoder(weights, size, precision, device, depth, self.leading_tokens)
 
     @model_validator(mode="after")
     def _needs_no_words(self) -> Self:
