@@ -76,6 +76,7 @@ class Bundle:
             )
         parser = self.workflow.parser
         parser["bundle_root"] = self.folder
+        _tie_size_to_encoder(parser.get("settings"))
         for key, value in {**implied, **overrides}.items():
             key = key.replace("#", "::")
             if key.removeprefix("settings::") in SETTING_NAMES:
@@ -96,6 +97,12 @@ class Bundle:
         with _own_errors(self.folder):
             self.workflow.initialize()
             return self.workflow.run()[-1]
+
+
+def _tie_size_to_encoder(settings: Any) -> None:
+    """A bundle that names no weights chose its `feature_size` for the default encoder."""
+    if isinstance(settings, dict) and settings.get("feature_size") and "weights" not in settings:
+        settings["default_feature_size"] = settings.pop("feature_size")
 
 
 def _ids(config: Any, prefix: str = "") -> Iterator[str]:

@@ -129,7 +129,7 @@ def test_a_shared_run_predicts_the_same_and_names_no_file(cli, trained, shapes, 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "Upgrade"),
+        ({"format_version": 4}, "Upgrade"),
         ({"temperature": 0}, "damaged"),
         ({"classes": ["a", "b"]}, "damaged"),
         ({"classes": ["fern", "dragon", "triangle"]}, "another order"),

@@ -1,6 +1,6 @@
 # Cornseeds: four grades of seed.
 name: cornseeds
-settings: {feature_size: 224} # a silk cut is a thin line
+settings: {default_feature_size: 224} # a silk cut is a thin line
 # A defect may be at the rim, so nothing is cropped.
 preprocessing:
   - _target_: gcpl_med.images.transforms.ReadImage

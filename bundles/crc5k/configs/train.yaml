@@ -1,6 +1,6 @@
 # CRC5k: eight colorectal tissue textures.
 name: crc5k
-settings: {feature_size: 154}
+settings: {default_feature_size: 154}
 preprocessing:
   - _target_: gcpl_med.images.transforms.ReadImage
 augmentation:

@@ -1,6 +1,6 @@
 # Your own images.
 name: custom
-settings: {feature_size: 168}
+settings: {default_feature_size: 168}
 preprocessing:
   - _target_: gcpl_med.images.transforms.ReadImage
 # For images whose orientation is part of the diagnosis, remove D4 (flips and turns).

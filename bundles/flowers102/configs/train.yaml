@@ -1,6 +1,6 @@
 # Flowers102: 102 kinds of flower.
 name: flowers102
-settings: {feature_size: 224}
+settings: {default_feature_size: 224}
 # The flower is in the middle, and the shape of its petals matters: crop, and do not squash.
 preprocessing:
   - _target_: gcpl_med.images.transforms.ReadImage

@@ -1,6 +1,6 @@
 # FractalDB-60: sixty fractals.
 name: fractaldb60
-settings: {feature_size: 168}
+settings: {default_feature_size: 168}
 preprocessing:
   - _target_: gcpl_med.images.transforms.ReadImage
 augmentation:

@@ -1,6 +1,6 @@
 # Generated fractals, for the demo.
 name: fractals_generated
-settings: {feature_size: 154}
+settings: {default_feature_size: 154}
 preprocessing:
   - _target_: gcpl_med.images.transforms.ReadImage
 augmentation:

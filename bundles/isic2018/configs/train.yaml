@@ -1,6 +1,6 @@
 # ISIC2018: seven kinds of skin lesion.
 name: isic2018
-settings: {feature_size: 196}
+settings: {default_feature_size: 196}
 preprocessing:
   - _target_: gcpl_med.images.transforms.ReadImage
   - _target_: gcpl_med.images.transforms.CenterSquare

@@ -1,6 +1,6 @@
 # LC25000: lung and colon histology.
 name: lc25000
-settings: {feature_size: 224}
+settings: {default_feature_size: 224}
 preprocessing:
   - _target_: gcpl_med.images.transforms.ReadImage
 augmentation:

@@ -1,6 +1,6 @@
 # StanfordCars: 196 car models.
 name: stanford_cars
-settings: {feature_size: 224} # models differ in grilles, lamps and badges
+settings: {default_feature_size: 224} # models differ in grilles, lamps and badges
 # Those are at a car's two ends, so the picture is squashed and not cropped, and views zoom little.
 preprocessing:
   - _target_: gcpl_med.images.transforms.ReadImage
