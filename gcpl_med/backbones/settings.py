@@ -73,6 +73,10 @@ class Settings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     def open(self, device: torch.device) -> BackboneParts:
         """Find the weights, and build the encoder and the unfitted denoiser."""
 
+    def for_classes(self, classes: int) -> dict[str, Any]:
+        """Defaults that change together with the number of classes, unless one of them is given."""
+        return {}
+
     def filled_in(self, weights: Weights) -> Self:
         """With what only the weights can say, so that a run stores it."""
         return self.model_copy(update={"revision": weights.revision, "checksum": weights.checksum})

@@ -162,7 +162,8 @@ class Recipe:
     def backbone_for(self, training: TrainingImages, seed: int) -> Backbone:
         """With what is chosen from the training images, and `seed` unless the settings have one.
 
-        That is one scale for the deep pictures here, and a precision that suits them.
+        That is one scale for the deep pictures here, a precision that suits them, and an amount
+        of training that suits the number of classes.
         """
         sources = [
             training.images[row].source for row in training.rows(self.settings.max_unlabeled)
@@ -174,6 +175,9 @@ class Recipe:
             log.warning(f"Using fp32, which is slower: {fault}.")
             exact = settings.model_copy(update={"precision": "fp32"})
             backbone = open_backbone(exact, preprocessing, self.device)
+        scaled = settings.for_classes(len(training.classes))
+        if scaled.keys().isdisjoint(self.given):
+            backbone = backbone.with_settings(**scaled)
         return backbone.with_settings(seed=settings.seed if "seed" in self.given else seed)
 
     def encode(self, training: TrainingImages, seed: int) -> EncodedImages:

@@ -1,7 +1,7 @@
 """A frozen vision model as an Encoder."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from gcpl_med.backbones.features.latent import Layout, pack
 from gcpl_med.backbones.features.model_files import model_input
 from gcpl_med.backbones.features.network import FeatureNetwork, Reading, checked_network
 from gcpl_med.backbones.features.session import Session
+from gcpl_med.backbones.memory import MemoryLimit
 from gcpl_med.backbones.weights import Weights
 from gcpl_med.hashing import digest
 from gcpl_med.images.transforms import resize
@@ -86,12 +87,13 @@ class FeatureEncoder:
             return Session(self.graph())
         network = self._load().to(self.device)
 
-        def in_parts(batch: Tensor, wanted: slice) -> list[Tensor]:
-            parts = batch.split(max(_PIXELS_AT_ONCE // self.size**2, 1))
-            outputs = [network(part.to(self.device))[wanted] for part in parts]
+        memory, most = MemoryLimit("encoding"), max(_PIXELS_AT_ONCE // self.size**2, 1)
+
+        def in_parts(batch: Tensor, wanted: slice, size: int) -> list[Tensor]:
+            outputs = [network(part.to(self.device))[wanted] for part in batch.split(size)]
             return [torch.cat(output).cpu() for output in zip(*outputs, strict=True)]
 
-        return in_parts
+        return lambda batch, wanted: memory.attempt(partial(in_parts, batch, wanted), most)
 
     def _load(self) -> FeatureNetwork:
         return checked_network(self.folder, self.reading)

@@ -1,5 +1,6 @@
 """The settings and defaults of the feature backbone."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -19,6 +20,7 @@ from gcpl_med.backbones.weights import Weights
 from gcpl_med.images.reader import ImageSource
 from gcpl_med.progress import log
 
+MANY_CLASSES, _CLASS_STEPS = 16, 6000
 WEIGHTS = "facebook/dinov2-small"
 # By this they are known in a folder too.
 _WEIGHTS_CHECKSUM = "109d1235347f54b380038b758da43382bf3a8e4c5bea6b32990b7457f304b32b"
@@ -69,6 +71,17 @@ class FeatureSettings(Settings, frozen=True):
         if is_new_choice and encoder.size != (own := model_input(weights.folder).size):
             log.info(f"feature_size runs the encoder at {encoder.size} px; its own is {own} px.")
         return BackboneParts(weights, encoder, FeatureDenoiser(encoder))
+
+    def for_classes(self, classes: int) -> dict[str, Any]:
+        """Work grows with the square of the classes, so many get fewer and gentler steps."""
+        if classes <= MANY_CLASSES:
+            return {}
+        batch_size = max(self.batch_size * MANY_CLASSES**2 // classes**2, 1)
+        return {
+            "batch_size": batch_size,
+            "learning_rate": self.learning_rate * batch_size / self.batch_size,
+            "steps": min(self.steps, math.ceil(_CLASS_STEPS / classes)),
+        }
 
     def filled_in(self, weights: Weights) -> Self:
         return super().filled_in(weights).model_copy(update={"feature_size": self._size(weights)})
