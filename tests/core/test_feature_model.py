@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from gcpl_med import Classifier
 from gcpl_med.backbones.features.cluster_space import fit_cluster_space
-from gcpl_med.backbones.features.regression import LABELLED_NOISE, regress
+from gcpl_med.backbones.features.regression import LABELLED_NOISE, practice_scores, regress
 from gcpl_med.images.reader import read_image
 
 SMALL = {"feature_size": 84, "views": 3}
@@ -44,6 +44,43 @@ def test_with_nothing_unlabelled_it_is_ridge_regression():
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
+def test_left_out_scores_are_those_of_a_regression_without_that_image():
+    labels = torch.arange(3).repeat(4)
+    points = blobs(labels, torch.Generator().manual_seed(0)).double()
+    kernel, targets = points @ points.T + 1, F.one_hot(labels).double() - 1 / 3
+    found = regress((points @ points.T).float(), labels, 3).left_out
+    for row in range(12):
+        rest = torch.arange(12) != row
+        noisy = kernel[rest][:, rest] + LABELLED_NOISE * torch.eye(11)
+        expected = kernel[row, rest] @ torch.linalg.solve(noisy, targets[rest])
+        torch.testing.assert_close(found[row].double(), expected, atol=1e-4, rtol=0)
+
+
+@given(st.integers(1, 30), st.integers(1, 30), st.floats(-3, 1))
+def test_two_classes_never_change_places_however_their_left_out_images_score(first, second, lean):
+    labels = torch.tensor([0] * first + [1] * second)
+    scores = practice_scores(lean * (F.one_hot(labels) - 0.5), labels)
+    assert scores[0, 0] > scores[-1, 0]
+
+
+def test_with_many_labels_prompts_learn_from_left_out_scores_and_with_one_from_targets():
+    labels = torch.tensor([0] * 31 + [1])
+    left_out = torch.tensor([[0.4, -0.4], [0.1, -0.1]])[labels]
+    scores = practice_scores(left_out, labels)
+    # Thirty other labels leave the target one part in 101.
+    assert scores[[0, -1], 0].tolist() == pytest.approx([40.5 / 101, 9.5 / 101])
+    assert practice_scores(left_out[-2:], labels[-2:]).tolist() == [[0.5, -0.5], [-0.5, 0.5]]
+
+
+def test_a_class_with_few_labels_is_not_swallowed_by_one_with_many(shared):
+    folder = shared / "data/clinics/malaria"
+    many, few = (sorted(part.iterdir()) for part in sorted(folder.glob("*/")))
+    classifier = Classifier(feature_size=84, views=1, folds=0)
+    classifier.fit([*many[0:350:9], *few[0:350:90]], [0] * 39 + [1] * 4)
+    assert classifier.score(few[1:350:9], [1] * 39) > 0.6
+    assert classifier.score(many[1:350:9], [0] * 39) > 0.6
+
+
 def test_an_even_pool_helps_and_a_lopsided_one_does_no_harm():
     pools = [], [0, 1, 2] * 100, [0] * 240 + [1, 2] * 30
     none, even, lopsided = (
@@ -60,7 +97,25 @@ def test_only_clusters_make_the_cluster_space_count():
     centres = 4 * torch.randn(10, 40, generator=generator).repeat(60, 1)
     assert fit_cluster_space(cloud, cloud[:0, None]).clarity == 0
     assert fit_cluster_space(cloud + centres, cloud[:0, None]).clarity == 1
-    assert fit_cluster_space(cloud[:599], cloud[:0, None]) is None
+
+
+def test_the_cluster_space_is_for_many_images_of_few_classes():
+    options = {"weights": TINY_ENCODER, "feature_size": 28, "precision": "fp32", "steps": 0}
+    pictures = np.random.default_rng(0).integers(256, size=(600, 28, 28), dtype=np.uint8)
+    backbone = Classifier(**options).fit(pictures[:2], [0, 1]).model_.backbone
+    latents = backbone.loader.stack(list(pictures))
+    for images, classes, has_clusters in (600, 16, True), (599, 16, False), (600, 17, False):
+        adapted = backbone.denoiser.adapt(latents[:images], latents[:0, None], classes)
+        assert bool(adapted.clusters) == has_clusters
+
+
+@pytest.mark.parametrize(("classes", "given"), [(16, {}), (40, {}), (40, {"steps": 2})])
+def test_many_classes_get_less_training_unless_it_is_set(classes, given):
+    options = {"weights": TINY_ENCODER, "feature_size": 28, "precision": "fp32", "views": 1}
+    pictures = np.random.default_rng(0).integers(256, size=(classes, 28, 28), dtype=np.uint8)
+    classifier = Classifier(**options, **given).fit(pictures, range(classes))
+    assert classifier.model_.settings.batch_size == (48 if given or classes == 16 else 7)
+    assert classifier.predict(pictures).tolist() == [*range(classes)]
 
 
 def test_very_many_images_are_dealt_into_parts_and_every_class_is_in_each(shapes, monkeypatch):

@@ -113,7 +113,8 @@ class FeatureDenoiser:
     def usual_temperature(self, shots: float) -> float:
         """x_0 has one scale for all data, so what suits one data set is near what suits another."""
         clarity = float(self.space.clusters.clarity) if self.space.clusters else 0
-        return 1.6 / shots**0.55 * 0.3**clarity
+        bits = math.log2(len(self.space.bias))  # it takes more to stand out among many classes
+        return min(2 / bits, 1) / math.sqrt(shots) * 0.7**clarity
 
     def start_prompts(self, clean: Sequence[Tensor]) -> Tensor:
         return torch.stack([points.mean(0, keepdim=True) for points in clean])

@@ -18,8 +18,8 @@ HALF_TRUSTED = 3  # labels a class, at which cautious guesses count as much as t
 BOLD_ROUNDS, CHAINS, JITTER = 24, 8, 1.5  # the jitter is in logits
 MAX_COLUMNS = 32  # of chains times classes, so that many classes are not slow
 EVEN, UNEVEN = 0.25, 0.5  # of a pool's lean
-HALF_KNOWN = 3  # labels beside an image's own, at which its left-out scores count half
-LEAST_OWN = 0.1  # of its target, that a class's mean scores keep, so that no two change places
+HALF_KNOWN = 3  # other labels in the largest class, at which left-out scores count half
+LEAST_LEAD = 0.15  # of a class over the others in its own score, so that no two change places
 FOREIGN = 3.0  # deviations below the labelled images' likeness to each other
 
 
@@ -44,16 +44,16 @@ def regress(gram: Tensor, labels: Tensor, classes: int) -> Regression:
 def practice_scores(left_out: Tensor, labels: Tensor) -> Tensor:
     """What prompts learn from: [known, C] scores like those of new images of these classes.
 
-    A labelled image's own scores are just its target. Left out, it shows which classes are weak
-    and which are mistaken for each other, though only as far as the class has other labels.
+    A labelled image's own scores are just its target. Left out, it shows which classes are weak,
+    which are mistaken for each other, and how far the scores lean towards those with most labels.
     """
     classes = left_out.shape[1]
     counts = labels.bincount(minlength=classes)
-    own = left_out.gather(1, labels[:, None])[:, 0] / (1 - 1 / classes + 1e-9)
-    kept = labels.bincount(own, classes) / counts
-    needed = (LEAST_OWN - kept).clamp(min=0) / (1 - kept.clamp(max=LEAST_OWN))
-    doubt = 1 / (1 + ((counts - 1) / HALF_KNOWN) ** 2)
-    return left_out.lerp(_targets(labels, classes), doubt.maximum(needed)[labels, None])
+    trust = 1 - 1 / (1 + ((counts.max() - 1) / HALF_KNOWN) ** 2)
+    means = torch.zeros(classes, classes).index_add_(0, labels, left_out) / counts[:, None]
+    lead = (means.diagonal() - means.mean(0)) / (1 - 1 / classes)  # as a share of the target's
+    filling = (LEAST_LEAD - trust * lead).clamp(min=1 - trust)
+    return trust * left_out + filling[labels, None] * _targets(labels, classes)
 
 
 def _belonging(gram: Tensor, known: int) -> Tensor:

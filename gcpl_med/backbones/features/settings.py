@@ -55,7 +55,7 @@ class FeatureSettings(Settings, frozen=True):
             "learning_rate": 0.15,
             "lr_schedule": "cosine",
             "weight_decay": 0.0,
-            "beta": 3.0,
+            "beta": 0.1,
             "tau": 0.15,
             "rivals": 11,
             "draws": 2,
