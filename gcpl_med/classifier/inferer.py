@@ -58,20 +58,22 @@ class DiffusionClassifier(Inferer):
 
     def measure(self, network: FixedPrompts, clean: Tensor, alive: Tensor, draws: range) -> Tensor:
         """[B, C, draws] errors, where the [B, C] mask is set."""
-        denoiser = network.denoiser
-        quantiles, noises = self.draws(clean)
         errors = clean.new_zeros(*alive.shape, len(draws))
         for images, draw, classes in _calls(
-            alive.to(clean.device), len(draws), denoiser.capacity()
+            alive.to(clean.device), len(draws), network.denoiser.capacity()
         ):
-            t = denoiser.times(quantiles[draws.start + draw])
-            noise = noises[draws.start + draw]
-            _, _, weight = denoiser.schedule(t)
-            predicted = self.predict_noise(network, clean[images], t, noise, classes)
-            measured = denoising_error(predicted, noise, weight, self.settings.norm)
+            measured = self.errors(network, clean[images], draws.start + draw, classes)
             errors[images[:, None], classes, draw[:, None]] = measured
             self.calls += classes.numel()
         return errors.cpu()
+
+    def errors(self, network: FixedPrompts, clean: Tensor, draw: Tensor, classes: Tensor) -> Tensor:
+        """[n, K] errors of [n, ...] x_0, each at its [n] draw and under its [n, K] classes."""
+        quantiles, noises = self.draws(clean)
+        t, noise = network.denoiser.times(quantiles[draw]), noises[draw]
+        _, _, weight = network.denoiser.schedule(t)
+        predicted = self.predict_noise(network, clean, t, noise, classes)
+        return denoising_error(predicted, noise, weight, self.settings.norm)
 
     def predict_noise(
         self, network: FixedPrompts, clean: Tensor, t: Tensor, noise: Tensor, classes: Tensor

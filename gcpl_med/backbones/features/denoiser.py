@@ -86,7 +86,10 @@ class FeatureDenoiser:
         return points, torch.zeros_like(points)
 
     def appearance(self, latents: Tensor) -> Tensor:
-        return F.normalize(self.encoder.layout.statistics_of(latents)[:, slice(*self.looks)])
+        return self.appearance_of(self.encoder.layout.statistics_of(latents))
+
+    def appearance_of(self, statistics: Tensor) -> Tensor:
+        return F.normalize(statistics[:, slice(*self.looks)])
 
     def describe(self, latents: Tensor) -> Tensor:
         if self.training_side:
