@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import torch
 from torch import Tensor
 
 from gcpl_med.backbones.backbone import Backbone
@@ -79,4 +78,5 @@ class FittedClassifier:
         else:
             return None
         scores = probabilities[:, label]
-        return Threshold(label, scores, torch.full_like(scores, least))
+        # Not full_like, whose number the ONNX exporter rounds to fp32.
+        return Threshold(label, scores, scores.new_tensor(least).repeat(len(scores)))

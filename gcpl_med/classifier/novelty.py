@@ -14,7 +14,9 @@ QUANTILE = 0.98
 
 
 def distances(looks: Tensor, references: Tensor) -> Tensor:
-    return torch.cdist(looks.double(), references.double()).float()
+    """By matrix products, the one way that has an ONNX form. In fp64 they lose nothing."""
+    by_products = "use_mm_for_euclid_dist"
+    return torch.cdist(looks.double(), references.double(), compute_mode=by_products).float()
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import torch
 from pydantic import BaseModel, Field
 from torch import Tensor
 
@@ -28,7 +29,9 @@ def groups_needed(sensitivity: float) -> int:
 
 
 def log_odds(probabilities: Tensor) -> Tensor:
-    return probabilities.double().clamp(_LOWEST, _HIGHEST).logit()
+    # As tensors, because the ONNX exporter rounds a Python number to fp32.
+    lowest, highest = (torch.tensor(x, dtype=torch.float64) for x in (_LOWEST, _HIGHEST))
+    return probabilities.double().clamp(lowest, highest).logit()
 
 
 def choose_threshold(scores: Tensor, groups: Tensor, sensitivity: float) -> float:
