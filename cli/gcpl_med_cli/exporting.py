@@ -23,16 +23,19 @@ def export(
     share: Annotated[
         Path | None, typer.Option(help="A copy with nothing of a single image.")
     ] = None,
+    onnx: Annotated[
+        Path | None, typer.Option(help="One file that classifies with ONNX Runtime alone.")
+    ] = None,
     small_classes: Annotated[
         bool, typer.Option("--small-classes", help="Share even classes of under five images.")
     ] = False,
     weights: options.MovedWeights = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a run's tokens for diffusers, or a copy to share."""
-    if not tokens and not share:
-        raise GcplError("Say what to export: --tokens DIR or --share DIR.")
-    from gcpl_med.jobs.export import export_tokens, share_run
+    """Write a run's tokens for diffusers, a copy to share, or an ONNX file."""
+    if not (tokens or share or onnx):
+        raise GcplError("Say what to export: --tokens DIR, --share DIR or --onnx FILE.")
+    from gcpl_med.jobs.export import export_onnx, export_tokens, share_run
     from gcpl_med.workflows.run import load_run
 
     trained = load_run(run, "cpu", weights)
@@ -42,6 +45,9 @@ def export(
     if share:
         share_run(trained, share, overwrite, small_classes)
         results.print(str(share))
+    if onnx:
+        export_onnx(trained, onnx, overwrite, small_classes)
+        results.print(str(onnx))
 
 
 @app.command()

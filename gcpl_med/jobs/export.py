@@ -1,19 +1,25 @@
-"""What leaves a run: a copy to share, tokens for diffusers, and drawn pictures."""
+"""What leaves a run: a copy to share, an ONNX file, tokens for diffusers, and drawn pictures."""
 
+import json
 import re
 from collections import Counter
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 
 import safetensors.torch
 import torch
 
+from gcpl_med.backbones.features.denoiser import FeatureDenoiser
 from gcpl_med.backbones.protocols import TextToImage
+from gcpl_med.classifier.decisions import Rule
 from gcpl_med.classifier.fitted import FittedClassifier
 from gcpl_med.classifier.novelty import Novelty
 from gcpl_med.errors import GcplError
 from gcpl_med.outputs import claim_files, claim_folder
+from gcpl_med.reports.methods import describe_threshold
 from gcpl_med.reports.plots import save_grid
+from gcpl_med.workflows import run_files
 from gcpl_med.workflows.run import Run, save_run
 
 FEWEST_TO_SHARE = 5  # labelled images a class
@@ -52,6 +58,58 @@ def _smallest_class(run: Run) -> int:
     if run.manifest.smallest_class is None and (data := run.data()):
         return min(Counter(item.label for item in data.split.training).values())
     return run.manifest.smallest_class or run.manifest.labelled // len(run.classes)
+
+
+def export_onnx(
+    run: Run, file: str | Path, overwrite: bool = False, small_classes: bool = False
+) -> None:
+    """One file that classifies with ONNX Runtime alone. It reveals no more than `share_run`."""
+    _check_portable(run.model)
+    model, file = shareable(run, small_classes), Path(file)
+    inputs = [run.folder / name for name in run_files.FILES]
+    claim = claim_files([file], job=["export", run.folder], inputs=inputs, overwrite=overwrite)
+
+    from gcpl_med.jobs.portable.assembly import assemble
+    from gcpl_med.jobs.portable.checking import check_file
+
+    whole, joints = assemble(model, _onnx_metadata(run))
+    with claim.writing() as scratch:
+        (scratch / file.name).write_bytes(whole.SerializeToString())
+        check_file(scratch / file.name, joints, model)
+
+
+def _check_portable(model: FittedClassifier) -> None:
+    if not isinstance(model.denoiser, FeatureDenoiser):
+        raise GcplError(
+            f"Only a features run fits in an ONNX file, and this is {model.settings.name}. "
+            "Use --share or --tokens, or train with --backbone features."
+        )
+    if len(model.inferer.budget.looks()) > 1:
+        raise GcplError(
+            "This run stops scoring some classes early, which an ONNX file cannot. "
+            "Train with the default draws, first_draws and error_rate."
+        )
+
+
+def _onnx_metadata(run: Run) -> dict[str, str]:
+    """What an integrator needs. A key is absent where the run has no value for it."""
+    manifest = run.manifest
+    facts = {
+        "classes": run.classes,
+        "intended_use": "Research software, not a medical device.",
+        "intensity_range": run.model.backbone.loader.preprocessing.read.intensity_range,
+        "tile_pixels": manifest.tile.pixels,
+        "mpp": manifest.tile.mpp,
+        "operating_point": describe_threshold(run.model, Rule()),
+        "method": manifest.settings.name,
+        "weights": manifest.settings.weights_name,
+        "gcpl_med_version": version("gcpl-med"),
+    }
+    return {
+        key: fact if isinstance(fact, str) else json.dumps(fact)
+        for key, fact in facts.items()
+        if fact
+    }
 
 
 def export_tokens(run: Run, folder: Path, overwrite: bool = False) -> dict[str, Path]:

@@ -1,0 +1,1 @@
+"""A classifier as one ONNX file. Its imports are slow, so only that export makes them."""
