@@ -32,7 +32,7 @@ def convert(network: FeatureNetwork, size: int, precision: str) -> bytes:
         raise NoGraphError("its weights are over 2 GiB")
     log.info(f"Converting the encoder to ONNX in {precision}; this is done once.")
     blank = torch.zeros(1, 3, size, size)
-    with scratch_folder(cache_dir(), CACHE_FIX) as scratch, _quietly():
+    with scratch_folder(cache_dir(), CACHE_FIX) as scratch, quietly():
         try:
             _write(_export(network, blank), precision, path := scratch / "encoder.onnx")
             Session(content := path.read_bytes())(blank, slice(None))
@@ -108,7 +108,7 @@ def _attention_in_place(op: Any, query: Any, key: Any, value: Any, mixed: Any, *
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """The exporter prints whole graphs when it fails."""
     logging.disable(logging.ERROR)
     try:
