@@ -27,7 +27,6 @@ from gcpl_med.jobs.portable.tracing import trace
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests/stored"
-OPSET = 20
 
 TRANSFORMS = [
     CenterSquare(),
@@ -196,7 +195,7 @@ def test_a_threshold_beyond_fp32_decides_the_same(threshold):
 
     errors = torch.zeros(2400, 3)
     errors[:, 0], errors[::2, 1] = torch.linspace(-800, 160, len(errors)), 2
-    graph = trace(decide, {"errors": errors}, ["labels", "uncertain"], OPSET)
+    graph = trace(decide, {"errors": errors}, ["labels", "uncertain"])
     session = onnxruntime.InferenceSession(graph.SerializeToString())
     labels, uncertain = session.run(None, {"errors": errors.numpy()})
     assert [labels.tolist(), uncertain.tolist()] == [x.tolist() for x in decide(errors)]
@@ -209,7 +208,7 @@ def test_every_storable_transform_is_tried():
 
 @pytest.mark.parametrize("transform", TRANSFORMS, ids=name_of)
 def test_a_recorded_transform_takes_any_size(transform):
-    graph = parts.trace_transform(transform, OPSET)
+    graph = parts.trace_transform(transform)
     session = onnxruntime.InferenceSession(graph.SerializeToString())
     for picture in pictures():
         (found,) = session.run(None, {"picture": picture.numpy()})
@@ -229,7 +228,7 @@ def test_a_transform_that_cannot_be_recorded_is_named(capfd):
             return torch.from_numpy(np.sort(picture.numpy()))
 
     with pytest.raises(GcplError, match="Brightest has no ONNX form"):
-        parts.trace_transform(Brightest(), OPSET)
+        parts.trace_transform(Brightest())
     assert capfd.readouterr() == ("", "")
 
 
@@ -242,7 +241,7 @@ def test_a_file_that_differs_from_predict_is_not_written(monkeypatch, tmp_path):
 
 
 def test_a_file_over_the_limit_is_refused(monkeypatch, tmp_path):
-    monkeypatch.setattr(assembly, "LARGEST", 1000)
+    monkeypatch.setattr(assembly, "MAX_BYTES", 1000)
     with pytest.raises(GcplError, match="limit is 2 GiB"):
         export_onnx(stored(), tmp_path / "model.onnx")
 

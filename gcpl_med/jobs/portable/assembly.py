@@ -10,11 +10,10 @@ from onnx import compose
 from onnx_ir.passes import common as passes
 
 from gcpl_med.backbones.features.denoiser import FeatureDenoiser
+from gcpl_med.backbones.features.onnx_graph import MAX_BYTES
 from gcpl_med.classifier.fitted import FittedClassifier
 from gcpl_med.errors import GcplError
 from gcpl_med.jobs.portable.parts import after_encoder, before_encoder
-
-LARGEST = onnx.checker.MAXIMUM_PROTOBUF  # bytes in one file
 
 
 class Assembly(NamedTuple):
@@ -27,9 +26,8 @@ def assemble(model: FittedClassifier, metadata: Mapping[str, str]) -> Assembly:
     assert isinstance(denoiser, FeatureDenoiser)
     encoder = onnx.load_from_string(denoiser.encoder.graph())
     del encoder.graph.output[2:]
-    opset = next(entry.version for entry in encoder.opset_import if not entry.domain)
-    before = before_encoder(model.backbone.loader, opset)
-    parts = [*before, encoder, after_encoder(model, denoiser, opset)]
+    before = before_encoder(model.backbone.loader)
+    parts = [*before, encoder, after_encoder(model, denoiser)]
     _check_size(parts)
     _make_compatible(parts)
     joints = [value.name for value in (*before[-1].graph.output, *encoder.graph.output)]
@@ -41,7 +39,7 @@ def assemble(model: FittedClassifier, metadata: Mapping[str, str]) -> Assembly:
 
 
 def _check_size(parts: Sequence[onnx.ModelProto]) -> None:
-    if (size := sum(part.ByteSize() for part in parts)) > LARGEST:
+    if (size := sum(part.ByteSize() for part in parts)) >= MAX_BYTES:
         raise GcplError(
             f"The ONNX file would take {size / 2**30:.1f} GiB, and the format's limit is 2 GiB. "
             "Train with --set precision=int8 or smaller --weights, or use --share."

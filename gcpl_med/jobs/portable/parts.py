@@ -19,22 +19,22 @@ OUTPUTS = "probabilities", "label", "uncertain"
 _HEIGHT, _WIDTH = 45, 61  # of the examples; unequal, or the exporter would take them for one length
 
 
-def before_encoder(loader: LatentLoader, opset: int) -> list[onnx.ModelProto]:
+def before_encoder(loader: LatentLoader) -> list[onnx.ModelProto]:
     """From `image` to the encoder's input.
 
     Each step is recorded by itself, so that none relies on the size that an earlier one left of
     the example.
     """
     image = torch.zeros(_HEIGHT, _WIDTH, 3, dtype=torch.uint8)
-    reading = trace(_as_picture, {"image": image}, ["picture"], opset, {0: "height", 1: "width"})
-    transforms = [trace_transform(step, opset) for step in loader.preprocessing.transforms[1:]]
-    preparing = _trace_step(lambda picture: loader.encoder.prepare(picture)[None], opset)
+    reading = trace(_as_picture, {"image": image}, ["picture"], {0: "height", 1: "width"})
+    transforms = [trace_transform(step) for step in loader.preprocessing.transforms[1:]]
+    preparing = _trace_step(lambda picture: loader.encoder.prepare(picture)[None])
     return [reading, *transforms, preparing]
 
 
-def trace_transform(transform: Step, opset: int) -> onnx.ModelProto:
+def trace_transform(transform: Step) -> onnx.ModelProto:
     try:
-        return _trace_step(for_any_size(transform), opset)
+        return _trace_step(for_any_size(transform))
     except (torch.onnx.OnnxExporterError, RuntimeError, ValueError) as error:
         raise GcplError(
             f"The preprocessing step {type(transform).__name__} has no ONNX form with these "
@@ -42,23 +42,21 @@ def trace_transform(transform: Step, opset: int) -> onnx.ModelProto:
         ) from error
 
 
-def after_encoder(
-    model: FittedClassifier, denoiser: FeatureDenoiser, opset: int
-) -> onnx.ModelProto:
+def after_encoder(model: FittedClassifier, denoiser: FeatureDenoiser) -> onnx.ModelProto:
     """From the encoder's statistics and sketches to the OUTPUTS."""
     layout, blank = denoiser.encoder.layout, denoiser.blank_latent()[None]
     examples = {"statistics": layout.statistics_of(blank), "sketches": layout.patches_of(blank)}
     plain = {name: example.clone() for name, example in examples.items()}
-    return trace(partial(_answer, model, denoiser), plain, OUTPUTS, opset)
+    return trace(partial(_answer, model, denoiser), plain, OUTPUTS)
 
 
 def _as_picture(image: Tensor) -> Tensor:
     return image.permute(2, 0, 1) / 255
 
 
-def _trace_step(step: Step, opset: int) -> onnx.ModelProto:
+def _trace_step(step: Step) -> onnx.ModelProto:
     example = {"picture": torch.zeros(3, _HEIGHT, _WIDTH)}
-    return trace(step, example, ["result"], opset, {1: "height", 2: "width"})
+    return trace(step, example, ["result"], {1: "height", 2: "width"})
 
 
 def _answer(

@@ -1,15 +1,14 @@
 """Record tensor code as an ONNX model."""
 
-import logging
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import onnx
 import torch
 from onnxscript import optimizer
 from torch import Tensor, nn
+
+from gcpl_med.backbones.features.onnx_graph import OPSET, quietly
 
 
 class _Calling(nn.Module):
@@ -25,12 +24,11 @@ def trace(
     function: Callable[..., Any],
     examples: Mapping[str, Tensor],
     outputs: Sequence[str],
-    opset: int,
     free_axes: Mapping[int, str] | None = None,
 ) -> onnx.ModelProto:
     """`examples` names the inputs. Their `free_axes` may have any length."""
     inputs = [*examples.values()]
-    with torch.no_grad(), _quiet():
+    with torch.no_grad(), quietly():
         function(*inputs)  # what it caches must hold real tensors, not the exporter's
         program = torch.onnx.export(
             _Calling(function).eval(),
@@ -38,7 +36,7 @@ def trace(
             input_names=[*examples],
             output_names=outputs,
             dynamic_shapes=([free_axes] * len(inputs),) if free_axes else None,
-            opset_version=opset,
+            opset_version=OPSET,
             optimize=False,  # its rewriting takes the 1e-9 that guards a division for zero
             verbose=False,
         )
@@ -46,14 +44,3 @@ def trace(
         optimizer.fold_constants(program.model)
         optimizer.remove_unused_nodes(program.model)
     return program.model_proto
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    before = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)
