@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pydicom
 import pytest
 import torch
 from monai import transforms
@@ -17,6 +18,7 @@ from PIL import ExifTags, Image
 import gcpl_med
 from gcpl_med import GcplError, Rule, load_run
 from gcpl_med.classifier.operating_point import OperatingPoint
+from gcpl_med.images.intensity import Range
 from gcpl_med.images.preprocessing import STORABLE, Preprocessing
 from gcpl_med.images.reader import read_image
 from gcpl_med.images.transforms import CenterSquare, MagnifyCenter, ReadImage
@@ -27,6 +29,7 @@ from gcpl_med.jobs.portable.tracing import trace
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests/stored"
+EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text("utf-8"), re.S)
 
 TRANSFORMS = [
     CenterSquare(),
@@ -139,18 +142,33 @@ def test_the_file_holds_no_vector_of_one_image(exported, trained, shapes):
 
 
 def test_the_example_in_the_docs_reads_a_photograph_upright(exported, trained, shapes, tmp_path):
-    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)[0]
     (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
     lying = Image.open(sorted(shapes.glob("fern/*"))[0]).rotate(90, expand=True)
     lying.save(tmp_path / "picture.jpg", exif=exif)
     (tmp_path / "model.onnx").symlink_to(exported)
     report = "import sys; assert 'torch' not in sys.modules; print(image.tobytes().hex())"
-    command = [sys.executable, "-P", "-c", example + report]
+    command = [sys.executable, "-P", "-c", EXAMPLES[0] + report]
     printed, pixels = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
     expected = trained.predict([tmp_path / "picture.jpg"])
     assert printed.split()[0] == expected.names[0] == "fern"
     assert float(printed.split()[1]) == pytest.approx(float(expected.confidence), abs=0.03)
     assert bytes.fromhex(pixels) == read_image(tmp_path / "picture.jpg").tobytes()
+
+
+@pytest.mark.parametrize("interpretation", ["MONOCHROME1", "MONOCHROME2"])
+def test_the_example_in_the_docs_windows_as_the_reader_does(interpretation, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    values = np.arange(600, 1800, dtype=np.uint16).reshape(30, 40)
+    dicom = pydicom.Dataset()
+    dicom.SOPClassUID = pydicom.uid.CTImageStorage
+    dicom.set_pixel_data(values, interpretation, 12)
+    dicom.RescaleSlope, dicom.RescaleIntercept = 1, -1024
+    dicom.WindowCenter, dicom.WindowWidth = [40, 300], [400, 1500]
+    dicom.save_as("picture.dcm", enforce_file_format=True)
+    exec(EXAMPLES[1], names := {})
+    np.testing.assert_array_equal(names["image"], read_image("picture.dcm"), strict=True)
+    deep = read_image(values, Range(700, 1601))
+    np.testing.assert_array_equal(names["windowed"](values, 700, 1601), deep, strict=True)
 
 
 def with_clusters(model):

@@ -42,7 +42,7 @@ def _check_size(parts: Sequence[onnx.ModelProto]) -> None:
     if (size := sum(part.ByteSize() for part in parts)) >= MAX_BYTES:
         raise GcplError(
             f"The ONNX file would take {size / 2**30:.1f} GiB, and the format's limit is 2 GiB. "
-            "Train with --set precision=int8 or smaller --weights, or use --share."
+            "Train with smaller --weights, or use --share."
         )
 
 
