@@ -14,6 +14,7 @@ from PIL import Image
 
 from gcpl_med import load_run
 from gcpl_med.errors import GcplError
+from gcpl_med.label.project import Project
 from gcpl_med.workflows.run import save_run
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -70,6 +71,17 @@ def test_a_run_of_format_2_reads_its_tokens_as_before_when_it_is_saved_again(tmp
     new = load_run(tmp_path / "run", "cpu", weights)
     assert (new.manifest.format_version, new.manifest.settings.leading_tokens) == (3, 1)
     assert torch.equal(new.predict(pictures).probabilities, old.predict(pictures).probabilities)
+
+
+def test_labelling_from_a_run_of_format_2_uses_that_runs_latents(tmp_path):
+    (images := tmp_path / "images").mkdir()
+    Image.fromarray(stripes(700)).save(images / "a.png")
+    weights = str(STORED / "encoder-registers")
+    run = load_run(STORED / "run-2-registers", "cpu", weights)
+    learner = Project(images, store=tmp_path / "store", run=run).learner
+    assert learner.loader.encoder.identity == run.model.backbone.loader.encoder.identity
+    newer = run.model.settings.model_copy(update={"leading_tokens": None})
+    assert learner.loader.encoder.identity != newer.open(torch.device("cpu")).encoder.identity
 
 
 @pytest.mark.parametrize("setting", ["feature_depth", "leading_tokens"])

@@ -1,5 +1,6 @@
 """A timm image encoder that gives the output of each of its blocks or stages."""
 
+import inspect
 import pickle
 from pathlib import Path
 from typing import Any
@@ -40,12 +41,13 @@ class TimmModel(nn.Module):
         _load(self.model, tensors, folder)
         if size != own_size and hasattr(self.model, "set_input_size"):
             self.model.set_input_size(img_size=(size, size))
+        self.has_class_token = _gives_class_token(self.model)
         self.eval().requires_grad_(False)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         """The class token and the patches, or a grid where there is no class token."""
         layers = self.model.forward_intermediates
-        if not getattr(self.model, "num_prefix_tokens", 0) or not _has_class_token(self.model):
+        if not self.has_class_token:
             return layers(pixels, intermediates_only=True)
         pairs = layers(pixels, intermediates_only=True, return_prefix_tokens=True, output_fmt="NLC")
         return [torch.cat([leading[:, :1], patches], 1) for patches, leading in pairs]
@@ -54,8 +56,9 @@ class TimmModel(nn.Module):
         self.model.prune_intermediate_layers([depth - 1])
 
 
-def _has_class_token(model: nn.Module) -> bool:
-    return getattr(model, "cls_token", None) is not None
+def _gives_class_token(model: Any) -> bool:
+    options = inspect.signature(model.forward_intermediates).parameters
+    return "return_prefix_tokens" in options and getattr(model, "cls_token", None) is not None
 
 
 def _read_tensors(folder: Path) -> dict[str, Tensor]:
