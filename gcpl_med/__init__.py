@@ -34,4 +34,6 @@ def __getattr__(name: str) -> Any:
     """Import on first use: torch and MONAI take seconds, which `--help` must not wait for."""
     if name not in _API:
         raise AttributeError(f"module 'gcpl_med' has no attribute {name!r}")
+    if name != "GcplError":
+        import_module("gcpl_med.startup").import_monai()
     return getattr(import_module(f"gcpl_med.{_API[name]}"), name)

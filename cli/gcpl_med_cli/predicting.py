@@ -7,6 +7,7 @@ import typer
 
 from gcpl_med.data.options import DataOptions
 from gcpl_med.errors import GcplError
+from gcpl_med.startup import import_monai
 from gcpl_med_cli import options, slides
 from gcpl_med_cli.app import (
     SOME_UNREADABLE,
@@ -74,6 +75,7 @@ def predict(
     if out and not one_map and out.suffix.lower() != ".csv":
         raise GcplError(f"--out must end in .csv, or in .geojson for a slide, not {out.name}.")
 
+    import_monai(freeze=True)
     from gcpl_med.devices import rank
     from gcpl_med.workflows.run import load_run
 
@@ -115,6 +117,7 @@ def embed(
     """Describe each image as a vector."""
     if out.suffix != ".npz":
         raise GcplError(f"--out must end in .npz, not {out.name}.")
+    import_monai(freeze=True)
     from gcpl_med.jobs.embed import embed_files
     from gcpl_med.workflows.run import load_run
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from gcpl_med.data.options import DataOptions
+from gcpl_med.startup import import_monai
 from gcpl_med_cli import options, summaries
 from gcpl_med_cli.app import (
     SOME_UNREADABLE,
@@ -71,6 +72,7 @@ def train(
         overwrite=overwrite or None,
         out=out,
     )
+    import_monai(freeze=True)
     from gcpl_med.reports.phrases import probability
     from gcpl_med.workflows import training
 
@@ -101,6 +103,7 @@ def evaluate(
     overwrite: Overwrite = False,
 ) -> None:
     """Score a run and write its report."""
+    import_monai(freeze=True)
     from gcpl_med.devices import rank
     from gcpl_med.jobs.evaluate import evaluate as score
     from gcpl_med.workflows.run import load_run
@@ -153,6 +156,7 @@ def benchmark(
     overwrite: Overwrite = False,
 ) -> None:
     """Compare the losses and the baselines on shared splits. It resumes where it stopped."""
+    import_monai(freeze=True)
     from gcpl_med.jobs.benchmark import run_benchmark
 
     arguments = options.overrides(
