@@ -3,9 +3,8 @@
 import math
 import warnings
 
+import scipy  # which imports the slow `optimize` only at its first use
 import torch
-from scipy.optimize import minimize_scalar
-from sklearn.model_selection import StratifiedGroupKFold
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -16,6 +15,8 @@ PRIOR_WEIGHT = 1.0  # in images, for a temperature e times the usual one
 
 def hold_out(labels: Tensor, groups: Tensor, folds: int) -> list[Tensor]:
     """Masks of whole groups to hold out in turn. A group that a class cannot spare stays in."""
+    from sklearn.model_selection import StratifiedGroupKFold  # slow; prediction never needs it
+
     folds = min(folds, len(groups.unique()), int(labels.bincount().max()))
     if folds < 2:
         return []
@@ -53,7 +54,7 @@ def fit_temperature(
 
     # The score is flat towards both ends, so a coarse look first finds the valley.
     coarse = min((math.log(scale) + step for step in range(-5, 5)), key=brier)
-    return math.exp(minimize_scalar(brier, bounds=(coarse - 1, coarse + 1)).x)
+    return math.exp(scipy.optimize.minimize_scalar(brier, bounds=(coarse - 1, coarse + 1)).x)
 
 
 def temperature_for_confidence(errors: Tensor, confidence: float) -> float:
@@ -63,4 +64,4 @@ def temperature_for_confidence(errors: Tensor, confidence: float) -> float:
         return abs(posterior(errors, math.exp(log_temperature)).amax(1).mean().item() - confidence)
 
     middle = math.log(errors.std(1).mean().item() or 1)
-    return math.exp(minimize_scalar(miss, bounds=(middle - 4, middle + 4)).x)
+    return math.exp(scipy.optimize.minimize_scalar(miss, bounds=(middle - 4, middle + 4)).x)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+import scipy  # which imports the slow `stats` only at its first use
 import torch
-from scipy import stats
 from torch import Tensor
 
 FIRST_LOOK, GROWTH = 6, 1.4
@@ -96,7 +96,7 @@ def _surely_behind(differences: Tensor, budget: Budget) -> Tensor:
     """A one-sided t-test on paired differences from the leader: would it lose over all draws?"""
     count = differences.shape[2]
     rate_a_look = budget.error_rate / (len(budget.looks()) - 1)
-    critical = stats.t.isf(rate_a_look, (count - 1) * FREEDOM)
+    critical = scipy.stats.t.isf(rate_a_look, (count - 1) * FREEDOM)
     # The draws are spread evenly over t, so a smooth trend in t adds no error to their mean.
     # Only the scatter between draws at neighbouring t does.
     in_order_of_t = differences[..., budget.quantiles()[:count].argsort()]

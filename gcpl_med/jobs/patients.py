@@ -19,7 +19,6 @@ from gcpl_med.data.listing import GroupSource, some
 from gcpl_med.data.names import fold, identity
 from gcpl_med.data.options import DataOptions
 from gcpl_med.errors import GcplError
-from gcpl_med.images.dicom import patient_id
 from gcpl_med.images.find import image_names, is_dicom
 from gcpl_med.progress import log
 
@@ -129,6 +128,8 @@ def _telling_folders(images: list[str]) -> list[list[str]]:
 
 
 def _from_dicom(files: Sequence[Path], by_folder: list[Patient | None]) -> list[Patient | None]:
+    from gcpl_med.images.dicom import patient_id  # a slow import that most data never needs
+
     names = [patient_id(file) if is_dicom(file) else None for file in files]
     folders = {folder for name, folder in zip(names, by_folder, strict=True) if name and folder}
     if len(set(names) - {None}) == 1 and len(folders) > 1:

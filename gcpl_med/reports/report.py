@@ -10,7 +10,7 @@ import torch
 from gcpl_med.classifier.decisions import Predictions
 from gcpl_med.data.splits import Item
 from gcpl_med.files import write_csv, write_json
-from gcpl_med.reports import phrases, plots
+from gcpl_med.reports import phrases
 from gcpl_med.reports.methods import methods_paragraph
 from gcpl_med.reports.pages import write_page
 from gcpl_med.reports.pictures import thumbnail
@@ -38,6 +38,8 @@ def write_report(
     group_names: Mapping[int, str],
 ) -> None:
     """`labelled` has the class and the file of each training image that can be shown."""
+    from gcpl_med.reports import plots  # matplotlib is slow to import, and `predict` needs none
+
     _write_predictions(out / "predictions.csv", scored, group_names)
     write_page(
         "report.html",

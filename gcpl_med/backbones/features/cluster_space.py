@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import torch
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import eigsh
-from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -94,6 +93,8 @@ def _steady_projection(centred: Tensor, changes: Tensor) -> tuple[Tensor, Tensor
 
 
 def _principal_axes(points: Tensor) -> Tensor:
+    from sklearn.utils.extmath import randomized_svd  # slow; prediction never needs it
+
     count = min(COMPONENTS, *points.shape)
     _, _, axes = randomized_svd(points.numpy(), count, n_oversamples=16, n_iter=1, random_state=0)
     return torch.from_numpy(axes.T)
