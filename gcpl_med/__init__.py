@@ -4,10 +4,13 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gcpl_med.threads import shorten_waits
+
 # These libraries contact their makers unless told not to before they are imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+shorten_waits()
 
 _API = {
     "Classifier": "estimator",
