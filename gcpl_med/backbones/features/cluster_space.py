@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from gcpl_med.backbones.clusters import k_means
+from gcpl_med.threads import one_lapack_thread
 
 MIN_IMAGES, MAX_IMAGES = 600, 6000  # memory grows with their square
 COMPONENTS = 384
@@ -96,7 +97,10 @@ def _principal_axes(points: Tensor) -> Tensor:
     from sklearn.utils.extmath import randomized_svd  # slow; prediction never needs it
 
     count = min(COMPONENTS, *points.shape)
-    _, _, axes = randomized_svd(points.numpy(), count, n_oversamples=16, n_iter=1, random_state=0)
+    with one_lapack_thread():
+        _, _, axes = randomized_svd(
+            points.numpy(), count, n_oversamples=16, n_iter=1, random_state=0
+        )
     return torch.from_numpy(axes.T)
 
 
