@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from gcpl_med.disk import check_writable, explaining_faults, locked, sweep
 from gcpl_med.errors import GcplError
@@ -53,30 +53,13 @@ def recall(keys: Sequence[str]) -> "dict[str, Tensor]":
     """The stored tensors among `keys`."""
     from safetensors.torch import load
 
-    def read(database: sqlite3.Connection) -> list[tuple[str, bytes | None]]:
-        wanted = json.dumps(keys)
-        touch = "UPDATE uses SET time = ? WHERE key IN (SELECT value FROM json_each(?))"
-        database.execute(touch, [time.time(), wanted])
-        query = """SELECT value, CAST(data AS BLOB)
-                   FROM json_each(?) CROSS JOIN tensors ON tensors.key = value"""
-        return database.execute(query, [wanted]).fetchall()
-
-    contents = {key: _unseal(key, sealed or b"") for key, sealed in _transact(read)}
-    return {key: load(content)["value"] for key, content in contents.items() if content}
+    return {key: load(content)["value"] for key, content in _recall_bytes(keys).items()}
 
 
 def keep(tensors: "dict[str, Tensor]") -> None:
     from safetensors.torch import save
 
-    rows = [(key, _seal(key, save({"value": t.contiguous()}))) for key, t in tensors.items()]
-    uses = [(key, time.time(), len(sealed) + _ROW_OVERHEAD) for key, sealed in rows]
-
-    def write(database: sqlite3.Connection) -> None:
-        database.executemany("INSERT OR REPLACE INTO tensors VALUES (?, ?)", rows)
-        database.executemany("INSERT OR REPLACE INTO uses VALUES (?, ?, ?)", uses)
-        _evict(database)
-
-    _transact(write)
+    _keep_bytes({key: save({"value": tensor.contiguous()}) for key, tensor in tensors.items()})
 
 
 def remember(keys: Sequence[str], compute: "Callable[[list[int]], Tensor]") -> "list[Tensor]":
@@ -89,6 +72,12 @@ def remember(keys: Sequence[str], compute: "Callable[[list[int]], Tensor]") -> "
         keep(fresh)
         known |= fresh
     return [known[key] for key in keys]
+
+
+def remember_json(key: str, compute: Callable[[], object]) -> Any:
+    if not (content := _recall_bytes([key]).get(key)):
+        _keep_bytes({key: (content := json.dumps(compute()).encode())})
+    return json.loads(content)
 
 
 @dataclass(frozen=True)
@@ -135,6 +124,31 @@ def size() -> int:
     database = cache_dir() / _DATABASE
     tensors = database.stat().st_size if database.exists() else 0
     return tensors + sum(file.size for file in _files())
+
+
+def _recall_bytes(keys: Sequence[str]) -> dict[str, bytes]:
+    def read(database: sqlite3.Connection) -> list[tuple[str, bytes | None]]:
+        wanted = json.dumps(keys)
+        touch = "UPDATE uses SET time = ? WHERE key IN (SELECT value FROM json_each(?))"
+        database.execute(touch, [time.time(), wanted])
+        query = """SELECT value, CAST(data AS BLOB)
+                   FROM json_each(?) CROSS JOIN tensors ON tensors.key = value"""
+        rows = database.execute(query, [wanted])
+        return [(key, _unseal(key, sealed or b"")) for key, sealed in rows]
+
+    return {key: content for key, content in _transact(read) if content}
+
+
+def _keep_bytes(contents: dict[str, bytes]) -> None:
+    rows = [(key, _seal(key, content)) for key, content in contents.items()]
+    uses = [(key, time.time(), len(sealed) + _ROW_OVERHEAD) for key, sealed in rows]
+
+    def write(database: sqlite3.Connection) -> None:
+        database.executemany("INSERT OR REPLACE INTO tensors VALUES (?, ?)", rows)
+        database.executemany("INSERT OR REPLACE INTO uses VALUES (?, ?, ?)", uses)
+        _evict(database)
+
+    _transact(write)
 
 
 def _seal(key: str, content: bytes) -> bytes:

@@ -5,8 +5,10 @@ import hashlib
 import json
 import os
 import sys
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -16,6 +18,7 @@ _PACKAGE = Path(__file__).parent
 # The folder of bundles/ and datasets/: inside an installed wheel, or the root of a checkout.
 PACKAGED = _PACKAGE / "_packaged" if (_PACKAGE / "_packaged").is_dir() else _PACKAGE.parent
 CACHE_FIX = "Set GCPL_MED_CACHE to a writable folder with room."
+_SETTLED_SECONDS = 3
 
 
 def cache_dir() -> Path:
@@ -70,5 +73,28 @@ def print_csv(
 
 
 def content_hash(path: Path) -> str:
+    """An unchanged file is read once, however often a command asks."""
+    status = path.stat()
+    # Clocks are coarse: a file that has just changed can change again under the same times.
+    if time.time() - max(status.st_mtime, status.st_ctime) < _SETTLED_SECONDS:
+        return _hash_now(path)
+    return _hash_once(path, file_state(path))
+
+
+@lru_cache(maxsize=2**14)
+def _hash_once(path: Path, state: tuple[int, ...]) -> str:
+    return _hash_now(path)
+
+
+def _hash_now(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def file_state(path: Path) -> tuple[int, ...]:
+    """It changes when the file does, and is empty where there is none."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return ()
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

@@ -20,11 +20,13 @@ from scipy.cluster.hierarchy import DisjointSet
 from gcpl_med.cache import CachedFile
 from gcpl_med.data.signatures import MIRRORED, VisualSignature, likeness, visual_signature
 from gcpl_med.errors import UnreadableImageError
+from gcpl_med.files import file_state
 from gcpl_med.hashing import digest
 from gcpl_med.images.reader import read_image
+from gcpl_med.images.reduction import USUAL_SIDE
 from gcpl_med.progress import track
 
-SEARCH_VERSION = 2  # raise it with any change to the results, so that cached ones are not used
+SEARCH_VERSION = 3  # raise it with any change to the results, so that cached ones are not used
 LEAST_LIKENESS = 0.85  # different drawings of one shape come close to this
 DIMENSIONS = 32
 NEIGHBOURS = 8
@@ -53,7 +55,7 @@ class Copies:
 
 def find_copies(folder: Path, images: Sequence[str]) -> Copies:
     """Group images, given relative to `folder`. The answer is kept until any of them changes."""
-    states = [_state(folder / image) for image in images]
+    states = [file_state(folder / image) for image in images]
     cached = CachedFile("copies", digest(SEARCH_VERSION, states, images))
     if content := cached.read():
         return Copies(**json.loads(content))
@@ -62,18 +64,10 @@ def find_copies(folder: Path, images: Sequence[str]) -> Copies:
     return copies
 
 
-def _state(path: Path) -> tuple[int, ...]:
-    try:
-        stat = path.stat()
-    except OSError:
-        return ()
-    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-
-
 def _search(folder: Path, images: Sequence[str]) -> Copies:
     def inspect(image: str) -> VisualSignature | str:
         try:
-            return visual_signature(read_image(folder / image))
+            return visual_signature(read_image(folder / image, reduce_to=USUAL_SIDE))
         except UnreadableImageError as error:
             return error.reason
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from gcpl_med.errors import GcplError
 
 MOST_STEPS = 16
+LONGEST_SIDE = 100_000
 
 T = TypeVar("T")
 EachAxis: TypeAlias = T | Annotated[list[T], Field(max_length=2)]
@@ -24,9 +25,10 @@ class Options(Checked):
     """Every option of the storable transforms. Each refuses those that are not its own."""
 
     intensity_range: list[float] | None = None
+    reduce_to: Annotated[int, Field(ge=1, le=LONGEST_SIDE)] | None = None
     factor: float | None = None
     roi_scale: EachAxis[Annotated[float, Field(ge=-1, le=10)]] | None = None
-    roi_size: EachAxis[Annotated[int, Field(ge=-1, le=100_000)]] | None = None
+    roi_size: EachAxis[Annotated[int, Field(ge=-1, le=LONGEST_SIDE)]] | None = None
     spatial_axis: EachAxis[Axis] | None = None
     spatial_axes: EachAxis[Axis] | None = None
     k: Annotated[int, Field(ge=-4, le=4)] | None = None

@@ -10,7 +10,7 @@ import pydicom
 from pydicom import Dataset, uid
 
 from gcpl_med.images import dicom_codecs, dicom_display
-from gcpl_med.images.pixels import CUT_SHORT, RefusalError, Samples, check_extent
+from gcpl_med.images.pixels import CUT_SHORT, Header, RefusalError, Samples, check_extent
 from gcpl_med.images.signatures import DICOM_MARK
 from gcpl_med.images.whole_slides import WHOLE_SLIDE
 
@@ -41,14 +41,7 @@ class SlidePart(NamedTuple):
 
 
 def read(file: BinaryIO) -> Samples:
-    header = _parse(file, stop_before_pixels=True)
-    if _is_slide(header):
-        raise RefusalError(WHOLE_SLIDE)
-    if header.get("Rows") and header.get("Columns"):
-        frames = dicom_display.number(header, "NumberOfFrames") or 1
-        check_extent(header.Columns, header.Rows, int(frames))
-    elif _is_other_object(header):
-        raise RefusalError("it is a DICOM report, plan or other object that holds no picture")
+    _checked_header(file)
     dicom = _parse(file)
     if not any(dicom.get(element) for element in PIXEL_ELEMENTS):
         raise RefusalError("this DICOM file has no pixel data, or is cut short")
@@ -61,8 +54,10 @@ def read(file: BinaryIO) -> Samples:
     return dicom_display.shown(stored, dicom)
 
 
-def is_deep(file: BinaryIO) -> bool:
-    return dicom_display.is_deep(_parse(file, stop_before_pixels=True))
+def read_header(file: BinaryIO) -> Header:
+    header = _checked_header(file)
+    width, height = header.get("Columns") or 0, header.get("Rows") or 0
+    return Header(width, height, dicom_display.is_deep(header))
 
 
 def is_other_object(path: Path) -> bool:
@@ -92,6 +87,18 @@ def patient_id(path: Path) -> str | None:
             if identifier := str(header.get(keyword) or "").strip():
                 return identifier
     return None
+
+
+def _checked_header(file: BinaryIO) -> Dataset:
+    header = _parse(file, stop_before_pixels=True)
+    if _is_slide(header):
+        raise RefusalError(WHOLE_SLIDE)
+    if header.get("Rows") and header.get("Columns"):
+        frames = dicom_display.number(header, "NumberOfFrames") or 1
+        check_extent(header.Columns, header.Rows, int(frames))
+    elif _is_other_object(header):
+        raise RefusalError("it is a DICOM report, plan or other object that holds no picture")
+    return header
 
 
 def _parse(file: BinaryIO, **options: Any) -> Dataset:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,14 @@ def refusing_damage() -> Iterator[None]:
         raise RefusalError(
             f"it is damaged or cut short ({type(error).__name__}); copy or export it again"
         ) from None
+
+
+class Header(NamedTuple):
+    """What is known of a picture before it is decoded. It may yet be turned upright."""
+
+    width: int
+    height: int
+    deep: bool  # whether black and white are still to be chosen
 
 
 @dataclass(frozen=True)

@@ -4,20 +4,26 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Condition
 from typing import BinaryIO, Protocol
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from gcpl_med.errors import UnreadableImageError
+from gcpl_med.files import file_state
 from gcpl_med.images import memory, raster, tiff
 from gcpl_med.images.display import to_rgb
 from gcpl_med.images.find import UNSUPPORTED_SUFFIXES, VOLUME_SUFFIXES
 from gcpl_med.images.intensity import Range
-from gcpl_med.images.pixels import RefusalError, Samples, refusing_damage
+from gcpl_med.images.pixels import Header, RefusalError, Samples, refusing_damage
+from gcpl_med.images.reduction import reduced, reduction_factor
 from gcpl_med.images.signatures import HEAD_BYTES, TIFF_MARKS, starts_dicom
 from gcpl_med.images.whole_slides import SLIDE_SUFFIXES, WHOLE_SLIDE
 
 ImageSource = Path | memory.MemoryImage
+
+_REMEMBERED_BYTES = 200_000_000  # of reduced pictures, in memory only
 
 
 class Format(Protocol):
@@ -25,35 +31,65 @@ class Format(Protocol):
 
     def read(self, file: BinaryIO) -> Samples: ...
 
-    def is_deep(self, file: BinaryIO) -> bool: ...
+    def read_header(self, file: BinaryIO) -> Header: ...
 
 
-def read_image(source: ImageSource | str, intensity_range: Range | None = None) -> np.ndarray:
+def read_image(
+    source: ImageSource | str, intensity_range: Range | None = None, reduce_to: int | None = None
+) -> np.ndarray:
     """The picture as uint8 [H, W, 3]. Raises UnreadableImageError with the reason.
 
     A deep picture is shown over `intensity_range`, or with none over a range of its own.
+    A large one is halved for as long as both its sides stay at least `reduce_to` pixels long.
     """
-    name = source if isinstance(source, str | os.PathLike) else memory.NAME
     try:
-        return to_rgb(read_samples(source), name, intensity_range)
+        if reduce_to:
+            header = read_header(source)
+            if (factor := reduction_factor(header, reduce_to)) > 1:
+                is_file = isinstance(source, str | os.PathLike)
+                read = _read_reduced_file if is_file else _read_reduced
+                return read(source, header, factor, intensity_range).copy()
+        return to_rgb(read_samples(source), name_of(source), intensity_range)
     except RefusalError as refusal:
-        raise UnreadableImageError(name, str(refusal)) from None
+        raise UnreadableImageError(name_of(source), str(refusal)) from None
 
 
-def read_samples(source: ImageSource | str) -> Samples:
-    """The picture before it is scaled. Raises RefusalError."""
+def read_samples(source: ImageSource | str, factor: int = 1) -> Samples:
+    """The picture before it is scaled, maybe up to `factor` times smaller. Raises RefusalError."""
     if not isinstance(source, str | os.PathLike):
         return memory.read(source)
     with _opened(Path(source)) as file:
-        return _format_of(file).read(file)
+        reader = _format_of(file)
+        return raster.read(file, factor) if reader is raster else reader.read(file)
 
 
-def is_deep(source: ImageSource | str) -> bool:
-    """Whether black and white are still to be chosen, from a file's header. Raises RefusalError."""
+def read_header(source: ImageSource | str) -> Header:
+    """No file is decoded. Raises RefusalError."""
     if not isinstance(source, str | os.PathLike):
-        return memory.read(source).deep
+        samples = memory.read(source)
+        height, width, _ = samples.colour.shape
+        return Header(width, height, samples.deep)
     with _opened(Path(source)) as file:
-        return _format_of(file).is_deep(file)
+        return _format_of(file).read_header(file)
+
+
+def name_of(source: ImageSource | str) -> object:
+    return source if isinstance(source, str | os.PathLike) else memory.NAME
+
+
+def _read_reduced(
+    source: ImageSource | str, header: Header, factor: int, intensity_range: Range | None
+) -> np.ndarray:
+    pixels = to_rgb(read_samples(source, factor), name_of(source), intensity_range)
+    return reduced(pixels, header, factor)
+
+
+# One command looks at a file several times: for copies, its latent, its views and its thumbnail.
+_read_reduced_file = cached(
+    LRUCache(_REMEMBERED_BYTES, getsizeof=lambda pixels: pixels.nbytes),
+    key=lambda path, *options: (path, file_state(Path(path)), *options),
+    condition=Condition(),
+)(_read_reduced)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gcpl_med.errors import UnreadableImageError
+from gcpl_med.images.facts import remembered
 from gcpl_med.images.find import image_names
 from gcpl_med.images.reader import read_image
 from gcpl_med.progress import log
@@ -102,13 +103,13 @@ def _mostly_flat(folder: Path, names: list[str]) -> bool:
     verdicts = []
     for name in names[:: len(names) // SAMPLED + 1]:
         with suppress(UnreadableImageError):
-            verdicts.append(_is_flat(read_image(folder / name)))
+            verdicts.append(remembered(_is_flat, folder / name))
     return sum(verdicts) > len(verdicts) / 2
 
 
-def _is_flat(picture: np.ndarray) -> bool:
+def _is_flat(path: Path) -> bool:
     """Whether a picture is areas of plain colour, as a mask is and a photograph or scan is not."""
-    levels = picture.max(axis=2)
+    levels = read_image(path).max(axis=2)
     shares = np.bincount(levels.ravel(), minlength=256) / levels.size
     few_labels = np.count_nonzero(shares) <= 16
     many_labels = np.mean(levels[1:] == levels[:-1]) > 0.9

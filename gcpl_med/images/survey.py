@@ -1,4 +1,4 @@
-"""One intensity range for a set of pictures, from a sample of them."""
+"""What a sample of a set of pictures says: their one intensity range, and whether any is large."""
 
 import hashlib
 import logging
@@ -8,10 +8,11 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from gcpl_med.images.facts import remembered
 from gcpl_med.images.intensity import Levels, Range, common_range, measure, range_within
 from gcpl_med.images.memory import image_digest
-from gcpl_med.images.pixels import RefusalError
-from gcpl_med.images.reader import ImageSource, is_deep, read_samples
+from gcpl_med.images.pixels import Header, RefusalError
+from gcpl_med.images.reader import ImageSource, read_header, read_samples
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +21,21 @@ MOST_HEADERS = 4096
 MOST_PICTURES = 64
 
 
-def find_intensity_range(sources: Iterable[ImageSource]) -> Range | None:
-    """None where no picture is deep. Only deep files are decoded."""
-    shuffled = sorted(sources, key=_place)
-    pictures = list(islice(_deep_levels(shuffled[:MOST_HEADERS]), MOST_PICTURES))
+Sample = list[tuple[ImageSource, Header]]
+
+
+def sample_headers(sources: Iterable[ImageSource]) -> Sample:
+    sample = []
+    for source in sorted(sources, key=_place)[:MOST_HEADERS]:
+        with suppress(RefusalError):  # training reports it
+            sample.append((source, read_header(source)))
+    return sample
+
+
+def find_intensity_range(sample: Sample) -> Range | None:
+    """None where no picture is deep. Only deep files are decoded, and only once."""
+    deep = (source for source, header in sample if header.deep)
+    pictures = list(islice(_levels(deep), MOST_PICTURES))
     if not pictures or not (common := common_range(pictures)):
         return None
     spans = [(picture.extent.span, range_within(common, picture).span) for picture in pictures]
@@ -44,8 +56,12 @@ def _place(source: ImageSource) -> tuple[bytes, str]:
     return hashlib.sha256(os.fsencode(path.name)).digest(), path.as_posix()
 
 
-def _deep_levels(sources: Iterable[ImageSource]) -> Iterator[Levels]:
+def _levels(sources: Iterable[ImageSource]) -> Iterator[Levels]:
     for source in sources:
-        with suppress(RefusalError):  # training reports it
-            if is_deep(source):
-                yield measure(read_samples(source))
+        with suppress(RefusalError):
+            extent, own, floating, physical = remembered(_measure, source)
+            yield Levels(Range(*extent), Range(*own), floating, physical)
+
+
+def _measure(source: ImageSource) -> Levels:
+    return measure(read_samples(source))

@@ -12,6 +12,7 @@ from gcpl_med.images.pixels import (
     CUT_SHORT,
     NEGATIVE,
     SEVERAL_FRAMES,
+    Header,
     RefusalError,
     Samples,
     check_extent,
@@ -67,10 +68,10 @@ def read(file: BinaryIO) -> Samples:
         return channels.samples(upright(pixels, pages[0].tags.valueof("Orientation")))
 
 
-def is_deep(file: BinaryIO) -> bool:
+def read_header(file: BinaryIO) -> Header:
     with _open(file) as tiff:
         page = _picture_pages(tiff)[0]
-        return page.dtype not in (np.uint8, bool)
+        return Header(page.imagewidth, page.imagelength, deep=page.dtype not in (np.uint8, bool))
 
 
 def is_grey_or_rgb(page: TiffPage) -> bool:

@@ -20,13 +20,17 @@ class ReadImage(Transform):
     """A file, PIL image or array as an upright RGB picture. MONAI's LoadImage miscolours some.
 
     `intensity_range` holds the values of deep pictures that are shown as black and as white.
+    A picture of over two megapixels is halved while both sides stay at least `reduce_to` long.
     """
 
-    def __init__(self, intensity_range: Sequence[float] | None = None) -> None:
+    def __init__(
+        self, intensity_range: Sequence[float] | None = None, reduce_to: int | None = None
+    ) -> None:
         self.intensity_range = None if intensity_range is None else _checked(intensity_range)
+        self.reduce_to = reduce_to
 
     def __call__(self, source: ImageSource | str) -> Tensor:
-        pixels = read_image(source, self.intensity_range)
+        pixels = read_image(source, self.intensity_range, self.reduce_to)
         return torch.from_numpy(np.divide(pixels, 255, dtype=np.float32)).permute(2, 0, 1)
 
 
@@ -76,12 +80,13 @@ class Albumentation(RandomizableTransform):
         super().__init__()
         if not hasattr(albumentations, name):
             raise unknown("albumentations transform", name, dir(albumentations))
-        self.transform = getattr(albumentations, name)(**{"p": 1.0, **options})
+        self.name, self.options = name, options
+        self._transform = getattr(albumentations, name)(**{"p": 1.0, **options})
 
     def __call__(self, picture: Tensor) -> Tensor:
-        self.transform.set_random_seed(int(self.R.randint(2**31)))
+        self._transform.set_random_seed(int(self.R.randint(2**31)))
         image = np.ascontiguousarray(picture.permute(1, 2, 0).numpy())
-        changed = np.ascontiguousarray(self.transform(image=image)["image"])
+        changed = np.ascontiguousarray(self._transform(image=image)["image"])
         return torch.from_numpy(changed).permute(2, 0, 1)
 
 

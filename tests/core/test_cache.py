@@ -1,5 +1,6 @@
 """The cache mends itself, keeps to its size, and says when the disk refuses."""
 
+import hashlib
 import random
 import resource
 import sqlite3
@@ -12,7 +13,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from gcpl_med import cache
+from gcpl_med import cache, files
 from gcpl_med.cache import CachedFile, keep, recall, remember
 from gcpl_med.disk import sweep
 from gcpl_med.errors import GcplError
@@ -158,3 +159,13 @@ def test_a_full_disk_anywhere_ends_in_one_line(cli, monkeypatch):
     monkeypatch.setattr("gcpl_med_cli.main.app", fail)
     status, _, err = cli()
     assert (status, err.count("\n"), "the disk is full" in err) == (2, 1, True)
+
+
+@pytest.mark.parametrize("settled_after", [0, 3600])
+def test_a_files_hash_follows_its_content(tmp_path, monkeypatch, settled_after):
+    monkeypatch.setattr(files, "_SETTLED_SECONDS", settled_after)
+    if settled_after:  # as on a disk whose clock is too coarse to tell
+        monkeypatch.setattr(files, "file_state", lambda path: ())
+    for content in (b"a", b"bb"):
+        (path := tmp_path / "file").write_bytes(content)
+        assert files.content_hash(path) == hashlib.sha256(content).hexdigest()

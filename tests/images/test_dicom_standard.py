@@ -12,7 +12,7 @@ from pydicom.pixels import apply_windowing
 from gcpl_med.errors import UnreadableImageError
 from gcpl_med.images.dicom import patient_id
 from gcpl_med.images.find import image_names, is_dicom
-from gcpl_med.images.reader import is_deep, read_image, read_samples
+from gcpl_med.images.reader import read_header, read_image, read_samples
 
 GREY = np.arange(256).repeat(4).reshape(32, 32)
 U8, U16 = GREY.astype(np.uint8), (GREY * 16).astype(np.uint16)
@@ -48,7 +48,7 @@ def write(path, dicom):
 def assert_shows(path, expected, atol=1):
     expected = np.broadcast_to(np.atleast_3d(expected), (*expected.shape[:2], 3))
     np.testing.assert_allclose(read_image(path).astype(float), expected, atol=atol)
-    assert is_deep(path) == read_samples(path).deep
+    assert read_header(path) == (*expected.shape[1::-1], read_samples(path).deep)
 
 
 def groups(centre):
