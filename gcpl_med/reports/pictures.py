@@ -10,6 +10,7 @@ from PIL import Image
 
 from gcpl_med.errors import UnreadableImageError
 from gcpl_med.images.reader import read_image
+from gcpl_med.images.reduction import USUAL_SIDE
 
 if TYPE_CHECKING:  # the audit uses this module, and must not wait for torch
     from torch import Tensor
@@ -27,7 +28,7 @@ def data_uri(image: Image.Image) -> str:
 def thumbnail(path: Path, side: int = 112) -> str | None:
     """A data URI, or None if the file has gone."""
     try:
-        image = Image.fromarray(read_image(path))
+        image = Image.fromarray(read_image(path, reduce_to=max(side, USUAL_SIDE)))
     except UnreadableImageError:
         return None
     image.thumbnail((side, side))

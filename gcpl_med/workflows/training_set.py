@@ -25,6 +25,7 @@ from gcpl_med.data.splits import (
 from gcpl_med.devices import pick_device
 from gcpl_med.errors import GcplError
 from gcpl_med.hashing import digest
+from gcpl_med.images.augmentation import is_scale_free
 from gcpl_med.images.preprocessing import Preprocessing
 from gcpl_med.learning.losses import make_loss
 from gcpl_med.progress import log
@@ -164,7 +165,9 @@ class Recipe:
         sources = [
             training.images[row].source for row in training.rows(self.settings.max_unlabeled)
         ]
-        loader = replace(self.backbone.loader, preprocessing=self.preprocessing.fitted_to(sources))
+        side = self.backbone.loader.encoder.size if is_scale_free(self.augmentation) else None
+        preprocessing = self.preprocessing.fitted_to(sources, side)
+        loader = replace(self.backbone.loader, preprocessing=preprocessing)
         seed = self.settings.seed if "seed" in self.given else seed
         return replace(self.backbone, loader=loader).with_settings(seed=seed)
 
