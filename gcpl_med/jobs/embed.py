@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gcpl_med.errors import GcplError, UnreadableImageError
+from gcpl_med.errors import GcplError
 from gcpl_med.jobs.predict import find_inputs
 from gcpl_med.outputs import claim_files
-from gcpl_med.progress import log, track
 from gcpl_med.workflows.run import Run
+from gcpl_med.workflows.support import encode_readable
 
 
 def embed_files(
@@ -18,16 +18,15 @@ def embed_files(
     """Write `paths` and `embeddings` of the readable images. Returns how many were and were not."""
     files = find_inputs(paths, exclude)
     claim = claim_files([out], job=["embed", run.folder, *paths], inputs=paths, overwrite=overwrite)
-    names, embeddings = [], []
-    latents = track(run.model.backbone.loader.each(files), "Encoding", len(files))
-    for file, latent in zip(files, latents, strict=True):
-        if isinstance(latent, UnreadableImageError):
-            log.warning(f"{latent}. It is left out.")
-        else:
-            names.append(str(file))
-            embeddings.append(run.model.appearance(latent[None]).numpy()[0])
-    if not names:
+    model = run.model
+    embeddings, unreadable = encode_readable(
+        model.backbone.loader,
+        dict(enumerate(files)),
+        summary=lambda latent: model.appearance(latent[None])[0].clone(),
+    )
+    if not embeddings:
         raise GcplError("None of the images could be read.")
+    names = [str(files[row]) for row in embeddings]
     with claim.writing() as scratch:
-        np.savez(scratch / out.name, paths=names, embeddings=np.stack(embeddings))
-    return len(names), len(files) - len(names)
+        np.savez(scratch / out.name, paths=names, embeddings=np.stack([*embeddings.values()]))
+    return len(embeddings), len(unreadable)

@@ -1,7 +1,8 @@
 """From labelled and unlabelled images to their support set."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -39,9 +40,14 @@ class TrainingImages:
 
 
 def encode_readable(
-    loader: LatentLoader, images: dict[int, ImageSource]
+    loader: LatentLoader,
+    images: Mapping[int, ImageSource],
+    summary: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[dict[int, Tensor], dict[int, str]]:
-    """The latent of each readable image, and the reason for each other one, which is reported."""
+    """The latent of each readable image, and the reason for each other one, which is reported.
+
+    With `summary`, only that is kept of each latent.
+    """
     latents, unreadable = {}, {}
     results = track(loader.each([*images.values()]), "Encoding", len(images))
     for row, result in zip(images, results, strict=True):
@@ -49,7 +55,7 @@ def encode_readable(
             unreadable[row] = result.reason
             log.warning(f"{result}. It is left out.")
         else:
-            latents[row] = result
+            latents[row] = summary(result) if summary else result
     return latents, unreadable
 
 
@@ -73,19 +79,24 @@ def encode_images(
         raise GcplError(f"No training image of {', '.join(lost)} can be read. Replace them.")
 
     count = len(labelled)
-    stacked = torch.stack([*latents.values()])
-    views = stacked[:count, None]
     most = backbone.settings.views - 1 if augmentation.transforms and labelled else 0
-    if more := min(most, max(_MAX_AUGMENTED // max(count, 1), 1)):
-        augmented = backbone.loader.views([image.source for image in labelled], augmentation, more)
-        views = torch.cat([views, augmented], 1)
+    more = min(most, max(_MAX_AUGMENTED // max(count, 1), 1))
+    # Latents can fill gigabytes, so each moves straight to its place.
+    first = next(iter(latents.values()))
+    views = first.new_empty(count, 1 + more, *first.shape)
+    unlabelled = first.new_empty(len(readable) - count, *first.shape)
+    for row, place in zip([*latents], chain(views[:, 0], unlabelled), strict=True):
+        place.copy_(latents.pop(row))
+    if more:
+        labelled_sources = [image.source for image in labelled]
+        views[:, 1:] = backbone.loader.views(labelled_sources, augmentation, more)
     groups = torch.tensor([image.group for image in readable])
     support = SupportSet(
         classes=training.classes,
         views=views,
         labels=torch.tensor(labels, dtype=torch.long),
         groups=groups[:count],
-        unlabelled=stacked[count:],
+        unlabelled=unlabelled,
         unlabelled_groups=groups[count:],
         grouped=training.grouped,
     )
