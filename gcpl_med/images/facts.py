@@ -1,6 +1,7 @@
 """Small facts about a picture's pixels, kept so that a repeated command decodes nothing."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,7 @@ from gcpl_med import cache
 from gcpl_med.files import content_hash
 from gcpl_med.hashing import digest
 from gcpl_med.images.memory import image_digest
-from gcpl_med.images.pixels import RefusalError
-from gcpl_med.images.reader import ImageSource, read_header
+from gcpl_med.images.reader import ImageSource, header_if_any
 
 _FORMAT = 1  # raise it when the reader or a measure gives other values for the same file
 _HASHED_UNSEEN = 2**26  # bytes; a larger file may be a slide, which its header tells at once
@@ -19,14 +19,10 @@ def content_key(image: ImageSource) -> str | None:
     """Equal for images that are read alike. None for a file that the reader will refuse."""
     if not isinstance(image, Path):
         return image_digest(image).hex()
-    try:
-        if not image.is_file():
-            return None
-        if image.stat().st_size > _HASHED_UNSEEN:
-            read_header(image)
-        return content_hash(image)
-    except (OSError, RefusalError):
-        return None
+    with suppress(OSError):
+        if image.is_file() and (image.stat().st_size <= _HASHED_UNSEEN or header_if_any(image)):
+            return content_hash(image)
+    return None
 
 
 def remembered(measure: Callable[[Any], Any], image: ImageSource) -> Any:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Condition
 from typing import BinaryIO, Protocol
@@ -43,15 +43,13 @@ def read_image(
     A large one is halved for as long as both its sides stay at least `reduce_to` pixels long.
     """
     try:
-        if reduce_to:
-            header = read_header(source)
-            if (factor := reduction_factor(header, reduce_to)) > 1:
-                is_file = isinstance(source, str | os.PathLike)
-                read = _read_reduced_file if is_file else _read_reduced
-                return read(source, header, factor, intensity_range).copy()
-        return to_rgb(read_samples(source), name_of(source), intensity_range)
+        header = header_if_any(source) if reduce_to else None
+        if header and reduce_to and (factor := reduction_factor(header, reduce_to)) > 1:
+            read = _read_reduced_file if isinstance(source, str | os.PathLike) else _read_reduced
+            return read(source, header, factor, intensity_range).copy()
+        return to_rgb(read_samples(source), _name_of(source), intensity_range)
     except RefusalError as refusal:
-        raise UnreadableImageError(name_of(source), str(refusal)) from None
+        raise UnreadableImageError(_name_of(source), str(refusal)) from None
 
 
 def read_samples(source: ImageSource | str, factor: int = 1) -> Samples:
@@ -73,14 +71,21 @@ def read_header(source: ImageSource | str) -> Header:
         return _format_of(file).read_header(file)
 
 
-def name_of(source: ImageSource | str) -> object:
+def header_if_any(source: ImageSource | str) -> Header | None:
+    """None for a picture that will be refused. Reading it names the cause."""
+    with suppress(RefusalError):
+        return read_header(source)
+    return None
+
+
+def _name_of(source: ImageSource | str) -> object:
     return source if isinstance(source, str | os.PathLike) else memory.NAME
 
 
 def _read_reduced(
     source: ImageSource | str, header: Header, factor: int, intensity_range: Range | None
 ) -> np.ndarray:
-    pixels = to_rgb(read_samples(source, factor), name_of(source), intensity_range)
+    pixels = to_rgb(read_samples(source, factor), _name_of(source), intensity_range)
     return reduced(pixels, header, factor)
 
 

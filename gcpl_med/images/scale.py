@@ -6,10 +6,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from gcpl_med.errors import GcplError, UnreadableImageError
-from gcpl_med.images.pixels import RefusalError
+from gcpl_med.errors import GcplError
 from gcpl_med.images.provenance import read_provenance
-from gcpl_med.images.reader import ImageSource, name_of, read_header
+from gcpl_med.images.reader import ImageSource, header_if_any
 from gcpl_med.progress import log
 
 _SAMPLED = 16
@@ -31,7 +30,8 @@ class Tile(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     ) -> "Tile":
         """The scale is `mpp`, else what the files carry, else follows from a tile's µm."""
         sample = images[:: len(images) // _SAMPLED + 1]
-        sides = {side for image in sample for side in _sides(image)}
+        headers = filter(None, map(header_if_any, sample))
+        sides = {side for header in headers for side in (header.width, header.height)}
         pixels = sides.pop() if len(sides) == 1 else None
         implied = field_of_view / pixels if field_of_view and pixels else None
         carried = _carried_mpp(images, pixels) if pixels else None
@@ -55,14 +55,6 @@ class Tile(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
                 "is the slide's own), or train with --set mpp=VALUE."
             )
         return self.pixels, self.mpp
-
-
-def _sides(image: ImageSource) -> tuple[int, int]:
-    try:
-        header = read_header(image)
-    except RefusalError as refusal:
-        raise UnreadableImageError(name_of(image), str(refusal)) from None
-    return header.width, header.height
 
 
 def _carried_mpp(images: Sequence[ImageSource], pixels: int) -> float | None:

@@ -12,7 +12,7 @@ from gcpl_med.images.facts import remembered
 from gcpl_med.images.intensity import Levels, Range, common_range, measure, range_within
 from gcpl_med.images.memory import image_digest
 from gcpl_med.images.pixels import Header, RefusalError
-from gcpl_med.images.reader import ImageSource, read_header, read_samples
+from gcpl_med.images.reader import ImageSource, header_if_any, read_samples
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +25,8 @@ Sample = list[tuple[ImageSource, Header]]
 
 
 def sample_headers(sources: Iterable[ImageSource]) -> Sample:
-    sample = []
-    for source in sorted(sources, key=_place)[:MOST_HEADERS]:
-        with suppress(RefusalError):  # training reports it
-            sample.append((source, read_header(source)))
-    return sample
+    shuffled = sorted(sources, key=_place)[:MOST_HEADERS]
+    return [(source, header) for source in shuffled if (header := header_if_any(source))]
 
 
 def find_intensity_range(sample: Sample) -> Range | None:
@@ -58,7 +55,7 @@ def _place(source: ImageSource) -> tuple[bytes, str]:
 
 def _levels(sources: Iterable[ImageSource]) -> Iterator[Levels]:
     for source in sources:
-        with suppress(RefusalError):
+        with suppress(RefusalError):  # training reports it
             extent, own, floating, physical = remembered(_measure, source)
             yield Levels(Range(*extent), Range(*own), floating, physical)
 
