@@ -31,16 +31,25 @@ _DEFERRED = {
 }
 
 
-def import_monai(freeze: bool = False) -> None:
-    """`freeze` is for the owner of the process: it hides all objects so far from the collector."""
+def import_monai(*others: str, freeze: bool = False) -> None:
+    """And then `others`, in the same pause of the garbage collector.
+
+    `freeze` hides all objects so far from the collector for good, which also shortens the exit.
+    It is for the owner of the process.
+    """
     if "monai" in sys.modules:
         return
     with _no_collection():
         import_module("torch")  # first, so that it never meets a stand-in
         with _standing_in():
             import_module("monai")
+        for name in others:
+            import_module(name)
         if freeze:
             gc.freeze()
+        elif not gc.get_freeze_count():  # this makes them old, or they would be scanned twice now
+            gc.freeze()
+            gc.unfreeze()
 
 
 @contextmanager

@@ -24,6 +24,9 @@ from gcpl_med_cli.app import (
     results,
 )
 
+# Calibration and torch's optimisers would import the last two later, and more slowly.
+_FOR_FITTING = "gcpl_med.workflows.training", "sklearn.model_selection", "torch._dynamo"
+
 
 @app.command()
 def train(
@@ -72,7 +75,7 @@ def train(
         overwrite=overwrite or None,
         out=out,
     )
-    import_monai(freeze=True)
+    import_monai(*_FOR_FITTING, freeze=True)
     from gcpl_med.reports.phrases import probability
     from gcpl_med.workflows import training
 
@@ -103,7 +106,7 @@ def evaluate(
     overwrite: Overwrite = False,
 ) -> None:
     """Score a run and write its report."""
-    import_monai(freeze=True)
+    import_monai("gcpl_med.jobs.evaluate", "gcpl_med.reports.plots", freeze=True)
     from gcpl_med.devices import rank
     from gcpl_med.jobs.evaluate import evaluate as score
     from gcpl_med.workflows.run import load_run
@@ -156,7 +159,7 @@ def benchmark(
     overwrite: Overwrite = False,
 ) -> None:
     """Compare the losses and the baselines on shared splits. It resumes where it stopped."""
-    import_monai(freeze=True)
+    import_monai(*_FOR_FITTING, freeze=True)
     from gcpl_med.jobs.benchmark import run_benchmark
 
     arguments = options.overrides(
