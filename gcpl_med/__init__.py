@@ -10,6 +10,7 @@ from gcpl_med.threads import shorten_waits
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["USE_HUB_KERNELS"] = "NO"  # on a GPU, transformers may download code and run it
 shorten_waits()
 
 _API = {

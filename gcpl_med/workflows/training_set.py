@@ -161,15 +161,29 @@ class Recipe:
         return self._others.setdefault(backbone, other)
 
     def backbone_for(self, training: TrainingImages, seed: int) -> Backbone:
-        """With one scale for the deep pictures here, and `seed` unless the settings have one."""
+        """With what is chosen from the training images, and `seed` unless the settings have one.
+
+        That is one scale for the deep pictures here, a precision that suits them, and an amount
+        of training that suits the number of classes.
+        """
         sources = [
             training.images[row].source for row in training.rows(self.settings.max_unlabeled)
         ]
         side = self.backbone.loader.encoder.size if is_scale_free(self.augmentation) else None
-        preprocessing = self.preprocessing.fitted_to(sources, side)
+        preprocessing, settings = (
+            self.preprocessing.fitted_to(sources, side),
+            self.backbone.settings,
+        )
         loader = replace(self.backbone.loader, preprocessing=preprocessing)
-        seed = self.settings.seed if "seed" in self.given else seed
-        return replace(self.backbone, loader=loader).with_settings(seed=seed)
+        backbone = replace(self.backbone, loader=loader)
+        if "precision" not in self.given and (fault := settings.precision_fault(loader, sources)):
+            log.warning(f"Using fp32, which is slower: {fault}.")
+            exact = settings.model_copy(update={"precision": "fp32"})
+            backbone = open_backbone(exact, preprocessing, self.device)
+        scaled = settings.for_classes(len(training.classes))
+        if scaled.keys().isdisjoint(self.given):
+            backbone = backbone.with_settings(**scaled)
+        return backbone.with_settings(seed=settings.seed if "seed" in self.given else seed)
 
     def encode(self, training: TrainingImages, seed: int) -> EncodedImages:
         """The problem for `fit`, and which images went into it."""

@@ -8,7 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from gcpl_med.backbones.features.cluster_space import ClusterSpace, fit_cluster_space
+from gcpl_med.backbones.features.cluster_space import (
+    ClusterSpace,
+    fit_cluster_space,
+    suits_clusters,
+)
 from gcpl_med.backbones.features.description import AT_ONCE, all_present
 from gcpl_med.backbones.features.encoder import FeatureEncoder
 from gcpl_med.backbones.features.network import statistics_shift
@@ -26,6 +30,7 @@ class FeatureDenoiser:
     encoder: FeatureEncoder
     training_side: TrainingSide | None = None  # from `adapt` until it is stored
     clusters: ClusterSpace | None = None  # likewise
+    practice: Tensor | None = None  # likewise, from `fit`
     fitted: FeatureSpace | None = None
     looks: tuple[int, ...] = ()  # the start and the end of the statistics that are the appearance
 
@@ -42,17 +47,19 @@ class FeatureDenoiser:
     def trim(self, views: Tensor) -> Tensor:
         return views[..., : self.encoder.layout.statistics_bytes]
 
-    def adapt(self, latents: Tensor, views: Tensor) -> "FeatureDenoiser":
+    def adapt(self, latents: Tensor, views: Tensor, classes: int) -> "FeatureDenoiser":
         layout, side = self.encoder.layout, self.training_side
         if not side or not side.is_of(latents):
             side = TrainingSide(layout, latents)
-        clusters = fit_cluster_space(layout.statistics_of(latents), layout.statistics_of(views))
+        clusters = None
+        if suits_clusters(len(latents), classes):
+            clusters = fit_cluster_space(*map(layout.statistics_of, (latents, views)))
         return FeatureDenoiser(self.encoder, side, clusters, looks=layout.last_patch_mean)
 
     def fit(self, views: Tensor, labels: Tensor, unlabelled: Tensor) -> "FeatureDenoiser":
         assert self.training_side, "The denoiser has not been adapted."
-        fitted = self.training_side.fit(views, labels, unlabelled, self.clusters)
-        return replace(self, fitted=fitted)
+        fitted, practice = self.training_side.fit(views, labels, unlabelled, self.clusters)
+        return replace(self, fitted=fitted, practice=practice)
 
     def state_dict(self) -> dict[str, Tensor]:
         return self.space.state_dict() | {"looks": torch.tensor(self.looks)}
@@ -67,20 +74,24 @@ class FeatureDenoiser:
     def clean(self, latents: Tensor) -> tuple[Tensor, Tensor]:
         statistics_of = self.encoder.layout.statistics_of
         parts = latents.split(AT_ONCE)
-        points = torch.cat([self.space(statistics_of(p), self._describe(p)) for p in parts])
+        points = torch.cat([self.space(statistics_of(p), self.describe(p)) for p in parts])
         return points, torch.zeros_like(points)
 
     def clean_views(self, views: Tensor) -> tuple[Tensor, Tensor]:
-        """A view has its own place among the clusters, and the scores of its image as it is."""
-        if not self.space.clusters:
-            return self.clean(views[:, 0])
-        described = torch.cat([*map(self._describe, views[:, 0].split(AT_ONCE))])
-        statistics = self.encoder.layout.statistics_of(views).unbind(1)
-        points = torch.cat([self.space(view, described) for view in statistics])
+        """A view has its own place among the clusters, and the practice scores of its image."""
+        assert self.practice is not None, "The denoiser has not been fitted."
+        used = views if self.space.clusters else views[:, :1]
+        statistics = self.encoder.layout.statistics_of(used).unbind(1)
+        points = torch.stack([self.space.with_scores(s, self.practice) for s in statistics], 1)
         return points, torch.zeros_like(points)
 
     def appearance(self, latents: Tensor) -> Tensor:
         return F.normalize(self.encoder.layout.statistics_of(latents)[:, slice(*self.looks)])
+
+    def describe(self, latents: Tensor) -> Tensor:
+        if self.training_side:
+            return self.training_side.describe(latents)
+        return describe(self.space.description, self.encoder.layout, latents)
 
     @torch.enable_grad()
     def locate(
@@ -124,8 +135,3 @@ class FeatureDenoiser:
         alpha, sigma, _ = self.schedule(t.view(-1, 1, 1))
         gain = sigma / (alpha.square() * CLASS_VARIANCE + sigma.square())
         return torch.addcmul(gain * noisy[:, None], -gain * alpha, conditions)
-
-    def _describe(self, latents: Tensor) -> Tensor:
-        if self.training_side:
-            return self.training_side.describe(latents)
-        return describe(self.space.description, self.encoder.layout, latents)
