@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from gcpl_med.errors import GcplError
 from gcpl_med.images.provenance import read_provenance
-from gcpl_med.images.reader import ImageSource, read_image
+from gcpl_med.images.reader import ImageSource, header_if_any
 from gcpl_med.progress import log
 
 _SAMPLED = 16
@@ -30,7 +30,8 @@ class Tile(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     ) -> "Tile":
         """The scale is `mpp`, else what the files carry, else follows from a tile's µm."""
         sample = images[:: len(images) // _SAMPLED + 1]
-        sides = {side for image in sample for side in read_image(image).shape[:2]}
+        headers = filter(None, map(header_if_any, sample))
+        sides = {side for header in headers for side in (header.width, header.height)}
         pixels = sides.pop() if len(sides) == 1 else None
         implied = field_of_view / pixels if field_of_view and pixels else None
         carried = _carried_mpp(images, pixels) if pixels else None

@@ -25,6 +25,7 @@ from gcpl_med.data.splits import (
 from gcpl_med.devices import pick_device
 from gcpl_med.errors import GcplError
 from gcpl_med.hashing import digest
+from gcpl_med.images.augmentation import is_scale_free
 from gcpl_med.images.preprocessing import Preprocessing
 from gcpl_med.learning.losses import make_loss
 from gcpl_med.progress import log
@@ -168,7 +169,11 @@ class Recipe:
         sources = [
             training.images[row].source for row in training.rows(self.settings.max_unlabeled)
         ]
-        preprocessing, settings = self.preprocessing.fitted_to(sources), self.backbone.settings
+        side = self.backbone.loader.encoder.size if is_scale_free(self.augmentation) else None
+        preprocessing, settings = (
+            self.preprocessing.fitted_to(sources, side),
+            self.backbone.settings,
+        )
         loader = replace(self.backbone.loader, preprocessing=preprocessing)
         backbone = replace(self.backbone, loader=loader)
         if "precision" not in self.given and (fault := settings.precision_fault(loader, sources)):

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 import torch
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import eigsh
-from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 from torch.nn import functional as F
 
 from gcpl_med.backbones.clusters import k_means
+from gcpl_med.threads import one_lapack_thread
 
 MIN_IMAGES, MAX_IMAGES = 600, 6000  # memory grows with their square
 MAX_CLASSES = 16  # the graph keeps broad clusters, and would merge classes that are finer
@@ -97,8 +97,13 @@ def _steady_projection(centred: Tensor, changes: Tensor) -> tuple[Tensor, Tensor
 
 
 def _principal_axes(points: Tensor) -> Tensor:
+    from sklearn.utils.extmath import randomized_svd  # slow; prediction never needs it
+
     count = min(COMPONENTS, *points.shape)
-    _, _, axes = randomized_svd(points.numpy(), count, n_oversamples=16, n_iter=1, random_state=0)
+    with one_lapack_thread():
+        _, _, axes = randomized_svd(
+            points.numpy(), count, n_oversamples=16, n_iter=1, random_state=0
+        )
     return torch.from_numpy(axes.T)
 
 
