@@ -31,7 +31,7 @@ def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def _stack_rows(rows: Iterable[Tensor], count: int) -> Tensor:
+def stack_rows(rows: Iterable[Tensor], count: int) -> Tensor:
     """As `torch.stack`, without holding every row twice."""
     stacked = torch.empty(0)
     for place, row in enumerate(rows):
@@ -39,6 +39,12 @@ def _stack_rows(rows: Iterable[Tensor], count: int) -> Tensor:
             stacked = row.new_empty(count, *row.shape)
         stacked[place] = row
     return stacked
+
+
+def _raising(latent: LatentOrError) -> Tensor:
+    if isinstance(latent, UnreadableImageError):
+        raise latent
+    return latent
 
 
 @dataclass(frozen=True)
@@ -56,12 +62,8 @@ class LatentLoader:
 
     def stack(self, images: Sequence[ImageSource]) -> Tensor:
         """[N, ...] latents of images that must all be readable."""
-        latents = []
-        for latent in track(self.each(images), "Encoding", len(images)):
-            if isinstance(latent, UnreadableImageError):
-                raise latent
-            latents.append(latent)
-        return torch.stack(latents)
+        latents = track(self.each(images), "Encoding", len(images))
+        return stack_rows(map(_raising, latents), len(images))
 
     def of_pictures(self, pictures: Sequence[Tensor]) -> Tensor:
         """The latents of pictures that are preprocessed already. They are not cached."""
@@ -78,7 +80,7 @@ class LatentLoader:
             self._views_of(batch, augmentation, count, recipe)
             for batch in track(batches, "Encoding views")
         )
-        return _stack_rows(latents, len(images) * count).unflatten(0, (-1, count))
+        return stack_rows(latents, len(images) * count).unflatten(0, (-1, count))
 
     def _views_of(
         self, images: Sequence[ImageSource], augmentation: Compose, count: int, recipe: str | None

@@ -33,7 +33,13 @@ class Denoiser(Protocol):
         """Zeros of a latent's shape and type."""
 
     def trim(self, views: Tensor) -> Tensor:
-        """Without the end of the last axis, if fitting never reads that of an augmented view."""
+        """Without the end of the last axis, if fitting never reads that of an augmented view.
+
+        Nor does it read that of an image which the denoiser has been fitted to before.
+        """
+
+    def learns_from_views(self, images: int, classes: int) -> bool:
+        """Whether augmented views are worth encoding, for a task of this size."""
 
     def adapt(self, latents: Tensor, views: Tensor, classes: int) -> "Denoiser":
         """A denoiser adapted, without labels, to [N, ...] latents and [M, V, ...] views.

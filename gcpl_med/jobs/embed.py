@@ -19,14 +19,14 @@ def embed_files(
     files = find_inputs(paths, exclude)
     claim = claim_files([out], job=["embed", run.folder, *paths], inputs=paths, overwrite=overwrite)
     model = run.model
-    embeddings, unreadable = encode_readable(
+    rows, embeddings, unreadable = encode_readable(
         model.backbone.loader,
         dict(enumerate(files)),
-        summary=lambda latent: model.appearance(latent[None])[0].clone(),
+        summary=lambda latent: model.appearance(latent[None])[0],
     )
-    if not embeddings:
+    if not rows:
         raise GcplError("None of the images could be read.")
-    names = [str(files[row]) for row in embeddings]
+    names = [str(files[row]) for row in rows]
     with claim.writing() as scratch:
-        np.savez(scratch / out.name, paths=names, embeddings=np.stack([*embeddings.values()]))
-    return len(embeddings), len(unreadable)
+        np.savez(scratch / out.name, paths=names, embeddings=embeddings.numpy())
+    return len(rows), len(unreadable)

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from gcpl_med.backbones.backbone import Backbone
@@ -76,15 +75,16 @@ class Trial:
         key = backbone.loader.encoder.identity, backbone.settings.max_unlabeled
         if key not in self._encodings:
             problem, _, unreadable = encode_images(
-                self.training, backbone, self.recipe.augmentation
+                self.training, backbone, self.recipe.augmentation, for_any_method=True
             )
             items = self.data.split.test
-            test, lost = encode_readable(backbone.loader, dict(enumerate(self.data.paths(items))))
+            paths = dict(enumerate(self.data.paths(items)))
+            rows, test, lost = encode_readable(backbone.loader, paths)
             self._encodings[key] = EncodedSplit(
                 problem.support,
-                torch.stack([*test.values()]),
-                np.array([items[row].label for row in test]),
-                len({items[row].group for row in test}),
+                test,
+                np.array([items[row].label for row in rows]),
+                len({items[row].group for row in rows}),
                 len(self.data.unreadable) + len(unreadable) + len(lost),
             )
         return self._encodings[key]

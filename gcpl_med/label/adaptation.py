@@ -12,7 +12,6 @@ from monai.transforms import Compose
 from torch import Tensor
 
 from gcpl_med.backbones.backbone import Backbone
-from gcpl_med.backbones.features.cluster_space import suits_clusters
 from gcpl_med.label.active_learning import Coverage
 
 NEW_SHARE = 0.05  # of the images, for which adapting again is worth its time
@@ -66,9 +65,10 @@ class Adapter:
         return Adaptation(backbone, rows, Coverage(denoiser.describe(latents)))
 
     def _views(self, paths: list[Path], latents: Tensor, classes: int) -> Tensor:
-        """Of a few images. Only the cluster space learns from augmented ones."""
+        """Of a few images."""
         plain, more = latents[:VIEWED, None], self.backbone.settings.views - 1
-        if not (suits_clusters(len(paths), classes) and more and self._augmentation.transforms):
+        has_use = self.backbone.denoiser.learns_from_views(len(paths), classes)
+        if not (has_use and more and self._augmentation.transforms):
             return plain
         augmented = self.backbone.loader.views(paths[:VIEWED], self._augmentation, more)
         return torch.cat([plain, augmented], 1)

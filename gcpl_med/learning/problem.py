@@ -36,7 +36,8 @@ class LearningProblem:
 
     def with_labelled(self, rows: Tensor) -> "LearningProblem":
         """Only these labelled images. What was fitted without labels stays."""
-        return LearningProblem(self.adapted_backbone, self.support.with_labelled(rows))
+        lean = replace(self.support, views=self.denoiser.trim(self.support.views))
+        return LearningProblem(self.adapted_backbone, lean.with_labelled(rows))
 
     @cached_property
     def adapted_backbone(self) -> Backbone:

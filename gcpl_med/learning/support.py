@@ -25,7 +25,8 @@ class SupportSet:
     @property
     def latents(self) -> Tensor:
         """[N + M, ...] of every image as it is, the labelled ones first."""
-        return torch.cat([self.views[:, 0], self.unlabelled])
+        labelled = self.views[:, 0]
+        return torch.cat([labelled, self.unlabelled]) if len(self.unlabelled) else labelled
 
     @property
     def all_groups(self) -> Tensor:

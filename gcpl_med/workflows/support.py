@@ -1,8 +1,7 @@
 """From labelled and unlabelled images to their support set."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -10,7 +9,7 @@ from monai.transforms import Compose
 from torch import Tensor
 
 from gcpl_med.backbones.backbone import Backbone
-from gcpl_med.backbones.loader import LatentLoader
+from gcpl_med.backbones.loader import LatentLoader, stack_rows
 from gcpl_med.errors import GcplError, UnreadableImageError
 from gcpl_med.images.reader import ImageSource
 from gcpl_med.learning.problem import LearningProblem
@@ -39,24 +38,32 @@ class TrainingImages:
         return labelled + unlabelled[:max_unlabelled]
 
 
+class Readable(NamedTuple):
+    rows: list[int]
+    latents: Tensor  # one for each of `rows`
+    unreadable: dict[int, str]  # the reason for each other row
+
+
 def encode_readable(
     loader: LatentLoader,
     images: Mapping[int, ImageSource],
-    summary: Callable[[Tensor], Tensor] | None = None,
-) -> tuple[dict[int, Tensor], dict[int, str]]:
-    """The latent of each readable image, and the reason for each other one, which is reported.
+    summary: Callable[[Tensor], Tensor] = lambda latent: latent,
+) -> Readable:
+    """An image that cannot be read is reported. Only the `summary` of each latent is kept."""
+    rows, unreadable = [], {}
 
-    With `summary`, only that is kept of each latent.
-    """
-    latents, unreadable = {}, {}
-    results = track(loader.each([*images.values()]), "Encoding", len(images))
-    for row, result in zip(images, results, strict=True):
-        if isinstance(result, UnreadableImageError):
-            unreadable[row] = result.reason
-            log.warning(f"{result}. It is left out.")
-        else:
-            latents[row] = summary(result) if summary else result
-    return latents, unreadable
+    def readable() -> Iterator[Tensor]:
+        results = track(loader.each([*images.values()]), "Encoding", len(images))
+        for row, result in zip(images, results, strict=True):
+            if isinstance(result, UnreadableImageError):
+                unreadable[row] = result.reason
+                log.warning(f"{result}. It is left out.")
+            else:
+                rows.append(row)
+                yield summary(result)
+
+    latents = stack_rows(readable(), len(images))
+    return Readable(rows, latents[: len(rows)], unreadable)
 
 
 class EncodedImages(NamedTuple):
@@ -66,37 +73,38 @@ class EncodedImages(NamedTuple):
 
 
 def encode_images(
-    training: TrainingImages, backbone: Backbone, augmentation: Compose
+    training: TrainingImages,
+    backbone: Backbone,
+    augmentation: Compose,
+    for_any_method: bool = False,
 ) -> EncodedImages:
-    """Encode the images, and seeded views of the labelled ones, as the problem for `fit`."""
+    """Encode the images, and seeded views of the labelled ones, as the problem for `fit`.
+
+    Views that the denoiser would not learn from are made only `for_any_method`.
+    """
     rows = training.rows(backbone.settings.max_unlabeled)
     sources = {row: training.images[row].source for row in rows}
-    latents, unreadable = encode_readable(backbone.loader, sources)
-    readable = [training.images[row] for row in latents]
+    rows, latents, unreadable = encode_readable(backbone.loader, sources)
+    readable = [training.images[row] for row in rows]
     labelled = [image for image in readable if image.label is not None]
     labels = [image.label for image in labelled]
     if lost := [name for label, name in enumerate(training.classes) if label not in labels]:
         raise GcplError(f"No training image of {', '.join(lost)} can be read. Replace them.")
 
-    count = len(labelled)
-    most = backbone.settings.views - 1 if augmentation.transforms and labelled else 0
-    more = min(most, max(_MAX_AUGMENTED // max(count, 1), 1))
-    # Latents can fill gigabytes, so each moves straight to its place.
-    first = next(iter(latents.values()))
-    views = first.new_empty(count, 1 + more, *first.shape)
-    unlabelled = first.new_empty(len(readable) - count, *first.shape)
-    for row, place in zip([*latents], chain(views[:, 0], unlabelled), strict=True):
-        place.copy_(latents.pop(row))
-    if more:
-        labelled_sources = [image.source for image in labelled]
-        views[:, 1:] = backbone.loader.views(labelled_sources, augmentation, more)
+    count, classes = len(labelled), len(training.classes)
+    views = latents[:count, None]
+    has_use = for_any_method or backbone.denoiser.learns_from_views(len(readable), classes)
+    most = backbone.settings.views - 1 if has_use and augmentation.transforms and labelled else 0
+    if more := min(most, max(_MAX_AUGMENTED // max(count, 1), 1)):
+        augmented = backbone.loader.views([image.source for image in labelled], augmentation, more)
+        views = torch.cat([views, augmented], 1)
     groups = torch.tensor([image.group for image in readable])
     support = SupportSet(
         classes=training.classes,
         views=views,
         labels=torch.tensor(labels, dtype=torch.long),
         groups=groups[:count],
-        unlabelled=unlabelled,
+        unlabelled=latents[count:],
         unlabelled_groups=groups[count:],
         grouped=training.grouped,
     )

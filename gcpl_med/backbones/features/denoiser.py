@@ -47,6 +47,9 @@ class FeatureDenoiser:
     def trim(self, views: Tensor) -> Tensor:
         return views[..., : self.encoder.layout.statistics_bytes]
 
+    def learns_from_views(self, images: int, classes: int) -> bool:
+        return bool(self.clusters) if self.training_side else suits_clusters(images, classes)
+
     def adapt(self, latents: Tensor, views: Tensor, classes: int) -> "FeatureDenoiser":
         layout, side = self.encoder.layout, self.training_side
         if not side or not side.is_of(latents):

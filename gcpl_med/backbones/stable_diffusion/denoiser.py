@@ -68,6 +68,9 @@ class StableDiffusion:
     def trim(self, views: Tensor) -> Tensor:
         return views
 
+    def learns_from_views(self, images: int, classes: int) -> bool:
+        return True
+
     def adapt(self, latents: Tensor, views: Tensor, classes: int) -> Self:
         return self  # it comes pretrained
 
