@@ -15,7 +15,7 @@ from gcpl_med.workflows.bundles import BUNDLES
 DIVIDER = (
     "# The workflow. In gcpl-med's own bundles, the rest is written from tools/workflow.yaml.\n"
 )
-VERSIONS = {"monai": "1.6.2", "torch": "2.13.0", "numpy": "2.4.6", "gcpl-med": "0.2.0"}
+VERSIONS = {"monai": "1.6.2", "torch": "2.13.0", "numpy": "2.4.6", "gcpl-med": "0.3.0"}
 
 
 def shared_files(bundle: Path) -> dict[Path, str]:

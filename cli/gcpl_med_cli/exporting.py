@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from gcpl_med.errors import GcplError
+from gcpl_med.startup import import_monai
 from gcpl_med_cli import options
 from gcpl_med_cli.app import (
     Device,
@@ -35,6 +36,7 @@ def export(
     """Write a run's tokens for diffusers, a copy to share, or an ONNX file."""
     if not (tokens or share or onnx):
         raise GcplError("Say what to export: --tokens DIR, --share DIR or --onnx FILE.")
+    import_monai(freeze=True)
     from gcpl_med.jobs.export import export_onnx, export_tokens, share_run
     from gcpl_med.workflows.run import load_run
 
