@@ -81,7 +81,7 @@ class Denoiser(Protocol):
         `pictures` are those of the latents, preprocessed. They are read only if they are needed.
         """
 
-    def usual_temperature(self, shots: float) -> float | None:
+    def usual_temperature(self, shots: float, classes: int) -> float | None:
         """What calibration expects for so many labels a class, if anything is known."""
 
     def start_prompts(self, clean: Sequence[Tensor]) -> Tensor:

@@ -46,7 +46,8 @@ class HeldOutErrors:
 def calibrate(trainer: PromptTrainer, held_out: HeldOutErrors) -> Calibration:
     """From labelled images that were held out, if any can be."""
     problem, labels = trainer.problem, trainer.problem.support.labels
-    usual = problem.denoiser.usual_temperature(len(labels) / len(problem.support.classes))
+    classes = len(problem.support.classes)
+    usual = problem.denoiser.usual_temperature(len(labels) / classes, classes)
     if not (folds := _folds(problem.support, problem.settings.folds)):
         return Calibration(_guess_temperature(trainer, usual), held_out=0)
     if problem.settings.folds == 1:

@@ -21,6 +21,7 @@ from gcpl_med.backbones.features.training_side import TrainingSide, describe
 
 CLASS_VARIANCE = 0.25  # of each coordinate about its class's prompt
 T_RANGE = 0.7, 0.98  # little noise would let the denoiser ignore the prompt
+_NUMBERS_AT_ONCE = 2**20  # more would only fall out of the processor's cache
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class FeatureDenoiser:
     def fit(self, views: Tensor, labels: Tensor, unlabelled: Tensor) -> "FeatureDenoiser":
         assert self.training_side, "The denoiser has not been adapted."
         fitted, practice = self.training_side.fit(views, labels, unlabelled, self.clusters)
-        return replace(self, fitted=fitted, practice=practice)
+        side = self.training_side if len(fitted.bias) else None  # only scores use its descriptions
+        return replace(self, training_side=side, fitted=fitted, practice=practice)
 
     def state_dict(self) -> dict[str, Tensor]:
         return self.space.state_dict() | {"looks": torch.tensor(self.looks)}
@@ -72,7 +74,9 @@ class FeatureDenoiser:
         return FeatureDenoiser(self.encoder, fitted=space, looks=looks)
 
     def capacity(self) -> int:
-        return 8192
+        clusters = self.space.clusters
+        width = len(self.space.bias) + (clusters.width if clusters else 0)
+        return max(_NUMBERS_AT_ONCE // width, 1)
 
     def clean(self, latents: Tensor) -> tuple[Tensor, Tensor]:
         statistics_of = self.encoder.layout.statistics_of
@@ -116,10 +120,10 @@ class FeatureDenoiser:
         (cells,) = torch.autograd.grad(gap(points).sum(), presence)
         return cells.unflatten(1, (layout.side, layout.side))
 
-    def usual_temperature(self, shots: float) -> float:
+    def usual_temperature(self, shots: float, classes: int) -> float:
         """x_0 has one scale for all data, so what suits one data set is near what suits another."""
         clarity = float(self.space.clusters.clarity) if self.space.clusters else 0
-        bits = math.log2(len(self.space.bias))  # it takes more to stand out among many classes
+        bits = math.log2(classes)  # it takes more to stand out among many classes
         return min(2 / bits, 1) / math.sqrt(shots) * 0.7**clarity
 
     def start_prompts(self, clean: Sequence[Tensor]) -> Tensor:

@@ -20,6 +20,13 @@ class FeatureSpace:
     weight: Tensor  # [D, scores]
     bias: Tensor  # [scores]
 
+    @classmethod
+    def of_clusters(cls, clusters: ClusterSpace) -> "FeatureSpace":
+        """With no scores."""
+        centre = clusters.centre
+        description = Description(centre.clone(), torch.ones_like(centre), torch.empty(0), ())
+        return cls(description, clusters, torch.empty(len(centre), 0), torch.empty(0))
+
     def __call__(
         self, statistics: Tensor, described: Tensor, presence: Tensor | float = 1
     ) -> Tensor:

@@ -13,14 +13,14 @@ from gcpl_med.backbones.features.description import AT_ONCE, Description, all_pr
 from gcpl_med.backbones.features.latent import Layout
 from gcpl_med.backbones.features.regression import practice_scores, regress
 from gcpl_med.backbones.features.space import FeatureSpace
+from gcpl_med.backbones.memory import slices
 
 MAX_ROWS = 6000  # in one regression; time grows with their cube
-SCORES_AMONG_CLUSTERS = 0.03  # their share of x_0's variance, where the clusters are clear
 FOR_UNEVEN, HALVED_AT = 0.8, 60  # the cluster space's share, and the shots that halve it
 KEPT_CLASS = 0.55  # of a class's views, for turns and flips to count as harmless
 MAX_DESCRIBING = 2048  # images that the description is fitted to
 _KEY_BYTES = 256  # of a latent; they tell pictures apart
-_WIDENED = 2048  # columns that are turned to fp32 at once
+_WIDENED = 512  # columns that are turned to fp32 at once
 _BAND = 256  # rows of inner products at once
 
 
@@ -67,13 +67,12 @@ class TrainingSide:
             left_out[dealt] = found.left_out
             unevenness += found.unevenness / parts
         practice = practice_scores(left_out, labels)
-        if clusters := clusters and self._if_useful(clusters, views, labels, unevenness):
-            scale = (1 - clusters.clarity * (1 - SCORES_AMONG_CLUSTERS)).sqrt()
-            coefficients, practice = scale * coefficients, scale * practice
-        space = FeatureSpace(
-            self.description, clusters, self._weight(coefficients), coefficients.sum(0)
-        )
-        return Fit(space, practice)
+        clusters = clusters and self._if_useful(clusters, views, labels, unevenness)
+        if clusters and clusters.clarity == 1:  # prediction then need not describe the patches
+            return Fit(FeatureSpace.of_clusters(clusters), practice[:, :0])
+        scale = (1 - clusters.clarity).sqrt() if clusters else 1
+        weight, bias = self._weight(scale * coefficients), scale * coefficients.sum(0)
+        return Fit(FeatureSpace(self.description, clusters, weight, bias), scale * practice)
 
     def describe(self, latents: Tensor) -> Tensor:
         """[B, D], from memory if they were fitted to."""
@@ -104,11 +103,8 @@ class TrainingSide:
 
     def _weight(self, coefficients: Tensor) -> Tensor:
         weight = torch.empty(self._vectors.shape[1], coefficients.shape[1])
-        used = coefficients.any(1)
-        for part, rows in zip(
-            self._vectors.split(_WIDENED, 1), weight.split(_WIDENED), strict=True
-        ):
-            torch.mm(part[used].float().T, coefficients[used], out=rows)
+        for columns in slices(len(weight), _WIDENED):
+            weight[columns] = self._vectors[:, columns].float().T @ coefficients
         return weight
 
     def _add(self, latents: Tensor) -> Tensor:
@@ -116,11 +112,9 @@ class TrainingSide:
         keys = _keys(latents)
         if new := {key: at for at, key in enumerate(keys) if key not in self._rows}:
             vectors = F.pad(self._vectors, (0, 0, 0, len(new)))
-            places = vectors[len(self._vectors) :].split(AT_ONCE)
-            for part, place in zip(
-                torch.tensor([*new.values()]).split(AT_ONCE), places, strict=True
-            ):
-                place.copy_(describe(self.description, self.layout, latents[part]))
+            sources, fresh = [*new.values()], vectors[len(self._vectors) :]
+            for some in slices(len(new), AT_ONCE):
+                fresh[some] = describe(self.description, self.layout, latents[sources[some]])
             self._vectors = vectors
             if len(vectors) <= MAX_ROWS:
                 self._gram = _extended(self._gram, vectors)

@@ -114,7 +114,7 @@ class StableDiffusion:
         """x_0 is a picture already."""
         return gap(latents[:, 0].to(self.device)).sum(1).cpu()
 
-    def usual_temperature(self, shots: float) -> None:
+    def usual_temperature(self, shots: float, classes: int) -> None:
         return None
 
     def start_prompts(self, clean: Sequence[Tensor]) -> Tensor:
