@@ -164,8 +164,8 @@ class Learner:
         due = not last or (has_time and len(labels) >= RECALIBRATE * last.labelled)
         images = self._training_images(labels, files, for_calibration=due)
         training = encode_images(images, adaptation.backbone, self.recipe.augmentation)
-        problem = training.problem
-        usual = problem.denoiser.usual_temperature(len(labels) / len(images.classes)) or 1
+        problem, classes = training.problem, len(images.classes)
+        usual = problem.denoiser.usual_temperature(len(labels) / classes, classes) or 1
         if last and not due:
             return fit(problem, temperature=usual * last.correction), training
         model = fit(problem)
