@@ -27,6 +27,7 @@ from gcpl_med.errors import GcplError
 from gcpl_med.hashing import digest
 from gcpl_med.images.augmentation import is_scale_free
 from gcpl_med.images.preprocessing import Preprocessing
+from gcpl_med.images.reader import ImageSource
 from gcpl_med.learning.losses import make_loss
 from gcpl_med.progress import log
 from gcpl_med.workflows.support import EncodedImages, TrainingImage, TrainingImages, encode_images
@@ -169,21 +170,21 @@ class Recipe:
         sources = [
             training.images[row].source for row in training.rows(self.settings.max_unlabeled)
         ]
-        side = self.backbone.loader.encoder.size if is_scale_free(self.augmentation) else None
-        preprocessing, settings = (
-            self.preprocessing.fitted_to(sources, side),
-            self.backbone.settings,
-        )
-        loader = replace(self.backbone.loader, preprocessing=preprocessing)
-        backbone = replace(self.backbone, loader=loader)
+        backbone = self._reading(sources)
+        scaled = self.settings.for_classes(len(training.classes))
+        if scaled.keys().isdisjoint(self.given):
+            backbone = backbone.with_settings(**scaled)
+        return backbone.with_settings(seed=self.settings.seed if "seed" in self.given else seed)
+
+    def _reading(self, sources: Sequence[ImageSource]) -> Backbone:
+        settings, loader = self.backbone.settings, self.backbone.loader
+        side = loader.encoder.size if is_scale_free(self.augmentation) else None
+        loader = replace(loader, preprocessing=self.preprocessing.fitted_to(sources, side))
         if "precision" not in self.given and (fault := settings.precision_fault(loader, sources)):
             log.warning(f"Using fp32, which is slower: {fault}.")
             exact = settings.model_copy(update={"precision": "fp32"})
-            backbone = open_backbone(exact, preprocessing, self.device)
-        scaled = settings.for_classes(len(training.classes))
-        if scaled.keys().isdisjoint(self.given):
-            backbone = backbone.with_settings(**scaled)
-        return backbone.with_settings(seed=settings.seed if "seed" in self.given else seed)
+            return open_backbone(exact, loader.preprocessing, self.device)
+        return replace(self.backbone, loader=loader)
 
     def encode(self, training: TrainingImages, seed: int) -> EncodedImages:
         """The problem for `fit`, and which images went into it."""
