@@ -1,5 +1,6 @@
 """Shots × seeds × methods on shared splits. Each result is kept as soon as it is known."""
 
+import gc
 import json
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -90,6 +91,7 @@ def run_benchmark(
     known, wanted = _read_trials(out / TRIALS), []
     latest: Adaptations = {}
     for split in track(splits, "Benchmarking splits"):
+        gc.collect()  # the last split's latents, which its trainers hold in cycles
         on_disk = SplitFolder(split, folder, collection.unreadable)
         trials = [
             Trial(recipe, on_disk, clip_weights, baseline_steps, latest) for recipe in recipes

@@ -1,5 +1,6 @@
 """Score a run that has no test side, by fitting it again without each fold of its groups."""
 
+import gc
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -62,6 +63,7 @@ def predict_folds(backbone: Backbone, support: SupportSet, rule: Rule) -> list[F
         )
     folds = []
     for held in track(masks, "Cross-validating"):
+        gc.collect()  # the last fold's latents, which its trainers hold in cycles
         model = fit(LearningProblem(backbone, support.without_groups(support.groups[held])))
         if backbone.settings.sensitivity and not (model.operating_point or rule.threshold):
             raise GcplError(

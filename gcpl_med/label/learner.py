@@ -57,7 +57,7 @@ class Learner:
         self.cohort, self._start = cohort, start
         learnable = (path for image, path in catalogue.images.items() if image not in cohort.test)
         files = [] if start else islice(learnable, POOL)
-        pool = TrainingImages([], [TrainingImage(file, None, 0) for file in files])
+        pool = TrainingImages(database.classes, [TrainingImage(file, None, 0) for file in files])
         backbone = recipe.backbone_for(pool, seed=0)
         self.loader = ResidentLoader(backbone.loader.preprocessing, backbone.loader.encoder)
         self.backbone = replace(backbone, loader=self.loader)

@@ -38,10 +38,11 @@ class TrainingSide:
     """Holds descriptions in fp16, and their inner products while they are few enough."""
 
     def __init__(self, layout: Layout, latents: Tensor) -> None:
-        keys = _keys(latents)
+        self.layout = layout
+        keys = self._keys(latents)
         # In an order of their own, so that the same images always give the same description.
         order = sorted(range(len(keys)), key=keys.__getitem__)
-        self.layout, self._images = layout, set(keys)
+        self._images = set(keys)
         self.description = _fit_description(layout, latents[order[:MAX_DESCRIBING]])
         self._rows: dict[bytes, int] = {}
         self._vectors = describe(self.description, layout, latents[:1])[:0].half()
@@ -49,7 +50,7 @@ class TrainingSide:
         self._add(latents)
 
     def is_of(self, latents: Tensor) -> bool:
-        return self._images == set(_keys(latents))
+        return self._images == set(self._keys(latents))
 
     def fit(
         self, views: Tensor, labels: Tensor, unlabelled: Tensor, clusters: ClusterSpace | None
@@ -76,7 +77,7 @@ class TrainingSide:
 
     def describe(self, latents: Tensor) -> Tensor:
         """[B, D], from memory if they were fitted to."""
-        rows = [self._rows.get(key) for key in _keys(latents)]
+        rows = [self._rows.get(key) for key in self._keys(latents)]
         if None in rows:
             return describe(self.description, self.layout, latents)
         return self._vectors[torch.tensor(rows)].float()
@@ -109,7 +110,7 @@ class TrainingSide:
 
     def _add(self, latents: Tensor) -> Tensor:
         """The row of each latent. New ones are described first."""
-        keys = _keys(latents)
+        keys = self._keys(latents)
         if new := {key: at for at, key in enumerate(keys) if key not in self._rows}:
             vectors = F.pad(self._vectors, (0, 0, 0, len(new)))
             sources, fresh = [*new.values()], vectors[len(self._vectors) :]
@@ -121,6 +122,11 @@ class TrainingSide:
             self._rows = self._rows | {key: len(self._rows) + at for at, key in enumerate(new)}
         return torch.tensor([self._rows[key] for key in keys], dtype=torch.long)
 
+    def _keys(self, latents: Tensor) -> list[bytes]:
+        """From the statistics alone, which a trimmed latent has too."""
+        length = min(_KEY_BYTES, self.layout.statistics_bytes)
+        return [row.tobytes() for row in latents[:, :length].numpy()]
+
     def _products(self, rows: Tensor) -> Tensor:
         if len(self._vectors) > MAX_ROWS:
             return _extended(torch.empty(0, 0), self._vectors[rows])
@@ -129,10 +135,6 @@ class TrainingSide:
 
 def _fit_description(layout: Layout, latents: Tensor) -> Description:
     return Description.fit(layout.statistics_of(latents), layout.patches_of(latents))
-
-
-def _keys(latents: Tensor) -> list[bytes]:
-    return [row.tobytes() for row in latents[:, :_KEY_BYTES].numpy()]
 
 
 def _extended(gram: Tensor, vectors: Tensor) -> Tensor:

@@ -104,10 +104,10 @@ class StableDiffusion:
         mean = latents[:, 0]
         return torch.cat([mean.mean((2, 3)), mean.std((2, 3)), mean.diff().std((2, 3))], 1)
 
-    @torch.no_grad()
     def describe(self, latents: Tensor) -> Tensor:
         return F.normalize(self.appearance(latents))
 
+    @torch.no_grad()
     def locate(
         self, latents: Tensor, pictures: Iterable[Tensor], gap: Callable[[Tensor], Tensor]
     ) -> Tensor:
