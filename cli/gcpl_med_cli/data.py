@@ -9,6 +9,7 @@ from rich.table import Table
 from gcpl_med.data.options import DataOptions
 from gcpl_med.errors import GcplError
 from gcpl_med.progress import log
+from gcpl_med.reports.phrases import how_split
 from gcpl_med_cli.app import (
     SOME_UNREADABLE,
     Data,
@@ -70,7 +71,11 @@ def split(
     dataset: Annotated[str, typer.Option(help="A name from `gcpl-med datasets list`.")],
     shots: Annotated[
         str | None,
-        typer.Option(metavar="K|all", help="Labelled images a class. Default: 16; all for custom."),
+        typer.Option(
+            metavar="K|all",
+            help="How many labelled images of each class to learn from. Default: 16, or all "
+            "for custom.",
+        ),
     ] = None,
     data: Data = None,
     labels: Labels = None,
@@ -78,12 +83,14 @@ def split(
     image_column: ImageColumn = None,
     label_column: LabelColumn = None,
     group_column: GroupColumn = None,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(help="Another number gives another random split.")] = 0,
     protocol: Protocol = None,
-    out: Annotated[Path | None, typer.Option(help="Default: splits/NAME.json.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The file to write. Default: splits/NAME.json.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Draw the shots, the unlabelled pool and the test side of a data set."""
+    """Divide images into a training set and a test set, and choose the labels to learn from."""
     from gcpl_med.data.cards import data_folder
     from gcpl_med.data.splits import (
         check_options,
@@ -107,18 +114,24 @@ def split(
     with claim.writing() as scratch:
         drawn.save(scratch / out.name)
 
-    table = Table("Class", "Training", "Test", "Test groups", box=None, pad_edge=False)
+    table = Table(
+        "Class", "Labelled for training", "Test images", "Test groups", box=None, pad_edge=False
+    )
     for label, name in enumerate(drawn.classes):
         trained = sum(item.label == label for item in drawn.training)
         groups = [item.group for item in drawn.test if item.label == label]
         table.add_row(name, *map(str, (trained, len(groups), len(set(groups)))))
     results.print(table)
     results.print(
-        f"Wrote {out}: {len(drawn.training):,} training, {len(drawn.unlabeled):,} unlabelled and "
-        f"{len(drawn.test):,} test images ({protocol}, seed {seed})."
+        f"Wrote {out}: {len(drawn.training):,} labelled and {len(drawn.unlabeled):,} unlabelled "
+        f"training images, and {len(drawn.test):,} test images ({how_split(protocol)}, "
+        f"seed {seed})."
     )
     if protocol == "paper":
-        log.warning("This split is image-level: one patient or picture may be on both sides.")
+        log.warning(
+            "This split is by image, so one patient or picture may be in both the training set "
+            "and the test set."
+        )
     if collection.unreadable:
         raise typer.Exit(SOME_UNREADABLE)
 
@@ -130,7 +143,10 @@ def audit(
         Path, typer.Option(help="The CSV of every image. A page of the conflicts goes beside it.")
     ] = Path("audit.csv"),
     split: Annotated[
-        Path | None, typer.Option(help="Also count the copies that cross this split.")
+        Path | None,
+        typer.Option(
+            help="A file from `gcpl-med split`. Also count test images with a copy in training."
+        ),
     ] = None,
     labels: Labels = None,
     exclude: Exclude = None,

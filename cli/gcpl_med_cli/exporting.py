@@ -19,9 +19,15 @@ from gcpl_med_cli.app import (
 @app.command()
 def export(
     run: RunFolder,
-    tokens: Annotated[Path | None, typer.Option(help="For load_textual_inversion.")] = None,
+    tokens: Annotated[
+        Path | None,
+        typer.Option(
+            help="A folder for the learned words of a Stable Diffusion run, for diffusers."
+        ),
+    ] = None,
     share: Annotated[
-        Path | None, typer.Option(help="A copy with nothing of a single image.")
+        Path | None,
+        typer.Option(help="A folder for a copy of the run that holds no image or file name."),
     ] = None,
     onnx: Annotated[
         Path | None, typer.Option(help="One file that classifies with ONNX Runtime alone.")
@@ -32,7 +38,7 @@ def export(
     weights: options.MovedWeights = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a run's tokens for diffusers, a copy to share, or an ONNX file."""
+    """Take a trained model elsewhere: as an ONNX file, a copy to share, or learned words."""
     if not (tokens or share or onnx):
         raise GcplError("Say what to export: --tokens DIR, --share DIR or --onnx FILE.")
     from gcpl_med.jobs.export import export_onnx, export_tokens, share_run
@@ -53,14 +59,16 @@ def export(
 @app.command()
 def sample(
     run: RunFolder,
-    out: Annotated[Path | None, typer.Option(help="Default: RUN/samples.png.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The picture to write. Default: RUN/samples.png.")
+    ] = None,
     count: Annotated[int, typer.Option(min=1, max=16, help="Pictures a class.")] = 4,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(help="Another number draws other pictures.")] = 0,
     weights: options.MovedWeights = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Draw what each class prompt of a Stable Diffusion run has learned."""
+    """Draw pictures of what a Stable Diffusion run has learned of each class."""
     from gcpl_med.jobs.export import draw_samples
     from gcpl_med.workflows.run import load_run
 

@@ -29,11 +29,17 @@ def label(
     image_column: ImageColumn = None,
     label_column: LabelColumn = None,
     group_column: GroupColumn = None,
-    run: Annotated[Path | None, typer.Option(help="A trained run to start from.")] = None,
+    run: Annotated[
+        Path | None,
+        typer.Option(help="A trained model to start from: the folder that `train` wrote."),
+    ] = None,
     store: Annotated[
         Path | None, typer.Option(help="Where labels are kept. Default: your user data folder.")
     ] = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    port: Annotated[
+        int,
+        typer.Option(min=0, max=65535, help="The port of the page's address. 0 takes a free one."),
+    ] = 8000,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     mpp: Annotated[float | None, typer.Option(help="µm a pixel of slides that state none.")] = None,
     tile_mpp: Annotated[float | None, typer.Option(help="The labelled tiles' µm a pixel.")] = None,
@@ -48,7 +54,7 @@ def label(
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
         if address not in LOOPBACK:
-            log.warning("Other machines can connect, with the token. Traffic is not encrypted.")
+            log.warning("Other machines can connect, with this address. Traffic is not encrypted.")
         log.info("Starting MONAI Label.")
 
         from gcpl_med.label.guard import prefix_of, stored_token

@@ -9,17 +9,49 @@ from gcpl_med.errors import GcplError
 if TYPE_CHECKING:
     from gcpl_med.classifier.decisions import Rule
 
-Bundle = Annotated[str, typer.Argument(help="A data set's name, or a bundle's folder.")]
-Backbone = Annotated[str | None, typer.Option(help="features (default) or sd.")]
-Weights = Annotated[str | None, typer.Option(help="The backbone's hub name or folder.")]
-MovedWeights = Annotated[str | None, typer.Option(help="The run's weights, if they have moved.")]
-Preset = Annotated[str | None, typer.Option(help="paper: the published recipe, for a GPU.")]
-BundleDevice = Annotated[str | None, typer.Option(help="auto (default), cpu, cuda or cuda:N.")]
+Bundle = Annotated[
+    str,
+    typer.Argument(
+        help="custom for your own images, a name from `gcpl-med datasets list`, or the "
+        "folder of a MONAI bundle."
+    ),
+]
+Backbone = Annotated[
+    str | None,
+    typer.Option(
+        help="The kind of model. features (default) is GCPL on image features, and runs on a "
+        "laptop. sd is the paper's Stable Diffusion, and needs a GPU."
+    ),
+]
+Weights = Annotated[
+    str | None,
+    typer.Option(help="The pretrained network to build on: its Hugging Face name, or its folder."),
+]
+MovedWeights = Annotated[
+    str | None, typer.Option(help="The folder of the run's pretrained network, if it has moved.")
+]
+Preset = Annotated[
+    str | None,
+    typer.Option(help="paper: the published recipe, on Stable Diffusion. It needs a GPU."),
+]
+BundleDevice = Annotated[
+    str | None,
+    typer.Option(help="Where to compute: auto (default), cpu, or a GPU as cuda or cuda:N."),
+]
 Set = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="A setting, or an id in the bundle's config."),
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a setting, or an entry of the bundle's configuration. May be repeated.",
+    ),
 ]
-Prior = Annotated[str | None, typer.Option(help="Class frequencies, such as NV=0.7,MEL=0.1.")]
+Prior = Annotated[
+    str | None,
+    typer.Option(
+        help="How common the classes are in your clinic, such as NV=0.7,MEL=0.1. Default: equally."
+    ),
+]
 Threshold = Annotated[
     str | None,
     typer.Option(
@@ -28,7 +60,11 @@ Threshold = Annotated[
 ]
 Sensitivity = Annotated[
     str | None,
-    typer.Option(metavar="CLASS=S", help="Store a threshold that finds this share of a class."),
+    typer.Option(
+        metavar="CLASS=S",
+        help="The sensitivity to aim for in one class, such as MEL=0.95. The run stores "
+        "the threshold for it.",
+    ),
 ]
 
 _TEXT_SETTINGS = {"template", "initializer", "weights", "revision"}

@@ -28,13 +28,19 @@ def predict(
     run: RunFolder,
     paths: Annotated[list[Path], typer.Argument(help="Images or slides, and folders of them.")],
     out: Annotated[
-        Path | None, typer.Option(help="FILE.csv, or FILE.geojson for a slide. Default: print.")
+        Path | None,
+        typer.Option(help="FILE.csv, or FILE.geojson for a slide. Default: the terminal."),
     ] = None,
     maps: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Map each slide, with a table and a page.")
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Map the tissue of each slide into this folder, with a table and a page.",
+        ),
     ] = None,
     by: Annotated[
-        Literal["image", "patient"], typer.Option(help="What a row of the table is for.")
+        Literal["image", "patient"],
+        typer.Option(help="Give one answer for each image, or for each patient."),
     ] = "image",
     labels: Annotated[
         Path | None, typer.Option(help="For --by patient: a table of images and their patients.")
@@ -114,7 +120,7 @@ def embed(
     device: Device = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Describe each image as a vector."""
+    """Describe each image as a list of numbers, in which similar images lie close together."""
     if out.suffix != ".npz":
         raise GcplError(f"--out must end in .npz, not {out.name}.")
     import_monai(freeze=True)

@@ -10,6 +10,7 @@ from rich import box
 from rich.table import Column, Table
 
 from gcpl_med.progress import log
+from gcpl_med.reports.phrases import model_title
 from gcpl_med_cli.app import SOME_UNREADABLE, Exclude, Overwrite, app, results
 
 if TYPE_CHECKING:
@@ -21,10 +22,10 @@ if TYPE_CHECKING:
 def tiles(
     slides: Annotated[list[Path], typer.Argument(help="Slides, and folders of them.")],
     mpp: Annotated[float, typer.Option(help="The tiles' µm a pixel. 0.5 is about 20×.")],
-    size: Annotated[int, typer.Option(min=16, max=4096, help="The tiles' side in pixels.")],
+    size: Annotated[int, typer.Option(min=16, max=4096, help="The tiles' width in pixels.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the tiles and tiles.csv.")],
     per_slide: Annotated[int, typer.Option(min=1, help="The most tiles from one slide.")] = 200,
-    seed: Annotated[int, typer.Option(help="Chooses the sample.")] = 0,
+    seed: Annotated[int, typer.Option(help="Another number picks other tiles.")] = 0,
     slide_mpp: Annotated[
         float | None, typer.Option(help="µm a pixel of slides that state none.")
     ] = None,
@@ -47,14 +48,14 @@ def tiles(
 
 
 def show_shares(tissue: "TissueMap", model: str, written: Sequence[Path]) -> None:
-    table = _table(f"Class ({model})", "Share of tissue", "mm²", "Tiles", "Uncertain tiles")
+    table = _table("Class", "Share of tissue", "mm²", "Tiles", "Uncertain tiles")
     for name, share, mm2, count, uncertain in tissue.shares():
         table.add_row(name, f"{share:.1%}", f"{mm2:.2f}", f"{count:,}", f"{uncertain:,}")
-    results.print(table, *map(str, written), sep="\n")
+    results.print(f"Mapped by {model_title(model)}.", table, *map(str, written), sep="\n")
 
 
 def show_cohort(rows: Sequence["Row"], model: str, written: Sequence[Path]) -> None:
-    table = _table(f"Slide ({model})", "Largest share", "mm²", "Tiles", "Uncertain tiles")
+    table = _table("Slide", "Largest share", "mm²", "Tiles", "Uncertain tiles")
     for row in rows:
         if summary := row.summary:
             top = max(summary.shares, key=lambda share: share.share)
@@ -64,7 +65,7 @@ def show_cohort(rows: Sequence["Row"], model: str, written: Sequence[Path]) -> N
         else:
             table.add_row(row.name, "not mapped")
             log.warning(f"{row.path} was not mapped: {row.error}")
-    results.print(table, *map(str, written), sep="\n")
+    results.print(f"Mapped by {model_title(model)}.", table, *map(str, written), sep="\n")
 
 
 def _table(first: str, *others: str) -> Table:

@@ -14,10 +14,10 @@ def _table(first: str, *numbers: str) -> Table:
 
 
 def show_metrics(metrics: dict[str, Any], report: Path) -> None:
-    from gcpl_med.reports.phrases import counted, pooling
+    from gcpl_med.reports.phrases import counted, model_title, pooling
 
     scored = f"{counted(metrics['images'], 'image')} in {counted(metrics['groups'], 'group')}"
-    results.print(f"{metrics['model']} on {scored}. {metrics['scope']}")
+    results.print(f"{model_title(metrics['model'])} was scored on {scored}. {metrics['scope']}")
     if metrics["decision"]:
         results.print(metrics["decision"])
     _show_figures(metrics, "By image", "Images")

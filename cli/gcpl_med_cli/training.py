@@ -32,9 +32,17 @@ _FOR_FITTING = "gcpl_med.workflows.training", "sklearn.model_selection", "torch.
 def train(
     bundle: options.Bundle,
     split: Annotated[Path | None, typer.Option(help="A file from `gcpl-med split`.")] = None,
-    shots: Annotated[str | None, typer.Option(help="Labels a class, or all.")] = None,
+    shots: Annotated[
+        str | None,
+        typer.Option(
+            metavar="K|all",
+            help="How many labelled images of each class to learn from. With a number, "
+            "some images are set aside as a test set. Default: 16, or all for custom.",
+        ),
+    ] = None,
     seed: Annotated[
-        int | None, typer.Option(help="For the split and training. Default: 0.")
+        int | None,
+        typer.Option(help="Another number gives another random split and training. Default: 0."),
     ] = None,
     protocol: Protocol = None,
     data: Data = None,
@@ -43,8 +51,17 @@ def train(
     image_column: ImageColumn = None,
     label_column: LabelColumn = None,
     group_column: GroupColumn = None,
-    out: Annotated[Path | None, typer.Option(help="The run's folder. Default: runs/NAME.")] = None,
-    method: Annotated[str | None, typer.Option(help="gcpl, compl or discriminative.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The folder for the trained model, called a run. Default: runs/NAME."),
+    ] = None,
+    method: Annotated[
+        str | None,
+        typer.Option(
+            help="The loss, which is what training aims at. gcpl and compl are the paper's. "
+            "discriminative is gcpl-med's own, and the default on image features."
+        ),
+    ] = None,
     sensitivity: options.Sensitivity = None,
     backbone: options.Backbone = None,
     weights: options.Weights = None,
@@ -53,7 +70,7 @@ def train(
     set_: options.Set = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a finished run.")] = False,
 ) -> None:
-    """Learn class prompts from a few labelled images."""
+    """Train a model from a few labelled images of each class."""
     arguments: dict[str, Any] = options.overrides(
         set_,
         split=split,
@@ -76,11 +93,11 @@ def train(
         out=out,
     )
     import_monai(*_FOR_FITTING, freeze=True)
-    from gcpl_med.reports.phrases import probability
+    from gcpl_med.reports.phrases import model_title, probability
     from gcpl_med.workflows import training
 
     run = training.train(bundle, **arguments)
-    results.print(f"Trained {run.model.settings.name}: {run.folder}")
+    results.print(f"Trained {model_title(run.model.settings.name)}: {run.folder}")
     if point := run.model.operating_point:
         results.print(
             f"For an expected sensitivity of {point.sensitivity:g}, {run.classes[point.label]} "
@@ -92,20 +109,27 @@ def train(
 @app.command()
 def evaluate(
     run: RunFolder,
-    data: Annotated[Path | None, typer.Option(help="New images, or the run's if moved.")] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(
+            help="A folder of new labelled images to score, or the run's own if they have moved."
+        ),
+    ] = None,
     labels: Labels = None,
     exclude: Exclude = None,
     image_column: ImageColumn = None,
     label_column: LabelColumn = None,
     group_column: GroupColumn = None,
-    out: Annotated[Path | None, typer.Option(help="Default: RUN/report.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The report's folder. Default: RUN/report.")
+    ] = None,
     prior: options.Prior = None,
     threshold: options.Threshold = None,
     weights: options.MovedWeights = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
 ) -> None:
-    """Score a run and write its report."""
+    """Measure how well a trained model does, and write its report."""
     import_monai("gcpl_med.jobs.evaluate", "gcpl_med.reports.plots", freeze=True)
     from gcpl_med.devices import rank
     from gcpl_med.jobs.evaluate import evaluate as score
@@ -132,10 +156,16 @@ def evaluate(
 @app.command()
 def benchmark(
     bundle: options.Bundle,
-    shots: Annotated[str, typer.Option(help="Labels a class, with commas.")] = "1,4,8,16",
-    seeds: Annotated[int, typer.Option(min=1, help="How many splits.")] = 5,
+    shots: Annotated[
+        str, typer.Option(help="The numbers of labelled images a class to try, with commas.")
+    ] = "1,4,8,16",
+    seeds: Annotated[int, typer.Option(min=1, help="How many random splits to average over.")] = 5,
     methods: Annotated[
-        str | None, typer.Option(help="With commas. Default: the losses and the quick baselines.")
+        str | None,
+        typer.Option(
+            help="The methods to compare, with commas. Default: ours with each loss, and the "
+            "quick standard methods."
+        ),
     ] = None,
     protocol: Protocol = None,
     data: Data = None,
@@ -144,21 +174,29 @@ def benchmark(
     image_column: ImageColumn = None,
     label_column: LabelColumn = None,
     group_column: GroupColumn = None,
-    out: Annotated[Path | None, typer.Option(help="Default: runs/NAME-benchmark.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the tables. Default: runs/NAME-benchmark.")
+    ] = None,
     backbone: options.Backbone = None,
     weights: Annotated[
-        str | None, typer.Option(help="Encoders' hub names or folders, with commas.")
+        str | None,
+        typer.Option(
+            help="Pretrained networks to compare: Hugging Face names or folders, with commas."
+        ),
     ] = None,
-    clip_weights: Annotated[str | None, typer.Option(help="A CLIP or SigLIP model.")] = None,
+    clip_weights: Annotated[
+        str | None, typer.Option(help="The CLIP or SigLIP model, for the methods that use one.")
+    ] = None,
     baseline_steps: Annotated[
-        int | None, typer.Option(min=1, help="For the baselines that train a network.")
+        int | None,
+        typer.Option(min=1, help="Training steps of the other methods that train a network."),
     ] = None,
     preset: options.Preset = None,
     device: options.BundleDevice = None,
     set_: options.Set = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Compare the losses and the baselines on shared splits. It resumes where it stopped."""
+    """Compare GCPL with other methods on the same images. It resumes where it stopped."""
     import_monai(*_FOR_FITTING, freeze=True)
     from gcpl_med.jobs.benchmark import run_benchmark
 

@@ -57,7 +57,7 @@ class LatentLoader:
     def stack(self, images: Sequence[ImageSource]) -> Tensor:
         """[N, ...] latents of images that must all be readable."""
         latents = []
-        for latent in track(self.each(images), "Encoding", len(images)):
+        for latent in track(self.each(images), "Measuring images", len(images)):
             if isinstance(latent, UnreadableImageError):
                 raise latent
             latents.append(latent)
@@ -76,7 +76,7 @@ class LatentLoader:
         batches = list(chunks(images, max(self.encoder.batch_size // count, 1)))
         latents = chain.from_iterable(
             self._views_of(batch, augmentation, count, recipe)
-            for batch in track(batches, "Encoding views")
+            for batch in track(batches, "Measuring variants")
         )
         return _stack_rows(latents, len(images) * count).unflatten(0, (-1, count))
 

@@ -31,7 +31,7 @@ class Rule:
             if name not in classes:
                 raise unknown("class", name, classes)
         if self.prior and not all(0 < value < math.inf for value in self.prior.values()):
-            raise GcplError("Every frequency in the prior must be above 0.")
+            raise GcplError("Every class frequency in the prior must be above 0.")
         if self.prior and len(self.prior) < len(classes) and sum(self.prior.values()) >= 1:
             raise GcplError("A prior needs every class, or shares that leave room for the others.")
         if self.threshold and [0 < value < 1 for value in self.threshold.values()] != [True]:

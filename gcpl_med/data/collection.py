@@ -64,9 +64,10 @@ def read_dataset(name: str, data: Path, options: DataOptions | None = None) -> C
     ]
     complete = load_card(name).images or 0
     part = f" (a complete copy has {complete:,})" if len(items) < complete else ""
-    sources = f", from {' and '.join(grouping.sources)}" if grouping.sources else ""
+    sources = " and ".join(grouping.sources)
     groups = len(set(grouping.groups.values()))
-    log.info(f"Found {len(items):,} images{part} in {groups:,} groups{sources}.")
+    known = f" Groups come from: {sources}." if sources else ""
+    log.info(f"Found {len(items):,} images{part} in {groups:,} groups that stay together.{known}")
     test = frozenset(entry.image for entry in listing.entries if entry.test)
     return Collection(
         name,

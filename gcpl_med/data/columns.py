@@ -119,9 +119,15 @@ def choose_columns(table: Table, options: DataOptions) -> Columns:
     one_hot = [] if labels else _one_hot_columns(table, taken + groups)
     if not labels and not one_hot:
         _note_no_labels(table, taken + groups, options.needs_labels)
+    labelling = labels + one_hot
     log.info(
-        f"{table.path.name}: images from column {table.header[image]}, labels from "
-        f"{table.headings(labels + one_hot)}, groups from {table.headings(groups)}"
+        f"{table.path.name}: images from column {table.header[image]}, "
+        + (f"labels from {table.headings(labelling)}, " if labelling else "no column of labels, ")
+        + (
+            f"patients or groups from {table.headings(groups)}"
+            if groups
+            else "no column of patients"
+        )
         + (f", the test part from {table.headings([*test_cells])}." if test_cells else ".")
     )
     return Columns(image, labels[0] if labels else None, one_hot, groups, test_cells)

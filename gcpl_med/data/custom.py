@@ -52,8 +52,9 @@ def _from_table(images: list[str], rows_of: dict[str, list[LabelRow]]) -> list[L
         )
     if 0 < (ungrouped := sum(not entry.keys for entry in entries)) < len(entries):
         log.warning(
-            "The table gives no group for %d of the images, so they may share a patient with the "
-            "other side. Give each a row with its group; the label may stay empty.",
+            "The table gives no group for %d of the images, so they may share a patient with a "
+            "test image or a training image. Give each a row with its group; the label may stay "
+            "empty.",
             ungrouped,
         )
     return entries

@@ -99,7 +99,8 @@ def isic2018(card: Card, unpacked: Unpacked) -> Listing:
         )
     if not lesions:
         log.warning(
-            "Pictures of one lesion may fall on both sides: only copies can be found without "
+            "Pictures of one lesion may fall in both the training and the test set: only copies "
+            "can be found without "
             "ISIC2018_Task3_Training_LesionGroupings.csv or HAM10000_metadata.csv."
         )
     entries = [

@@ -92,7 +92,7 @@ class Split(BaseModel):
         if len(set(self.classes)) < max(len(self.classes), 2):
             return "it needs two or more classes, each named once"
         if found := sorted({i.image for i in training_side} & {i.image for i in self.test}):
-            return f"these images are on both sides: {some(found)}"
+            return f"these images are in both the training and the test set: {some(found)}"
         if found := [image for image, count in images.items() if count > 1]:
             return f"these images are listed twice: {some(found)}"
         if found := list(filter(leaves_its_folder, images)):
@@ -106,5 +106,5 @@ class Split(BaseModel):
             return f"these classes have no training image: {some(found)}"
         crossing = {item.group for item in training_side} & {item.group for item in self.test}
         if crossing and self.protocol == "grouped":
-            return f"it is grouped, but these groups are on both sides: {some(sorted(crossing))}"
+            return f"it is grouped, but these groups are in both sets: {some(sorted(crossing))}"
         return None

@@ -42,7 +42,7 @@ def parse_shots(text: str) -> Shots:
     if text.lower() == "all":
         return "all"
     if not text.isdecimal() or int(text) < 1:
-        raise GcplError(f"Shots must be a whole number from 1 up, or 'all', not {text!r}.")
+        raise GcplError(f"--shots must be a whole number from 1 up, or 'all', not {text!r}.")
     return int(text)
 
 
@@ -125,7 +125,7 @@ def _sides_for_all_shots(
     """The training side, and as the test side only the data's own test part."""
     rest, test = _divide(items, collection.official_test, grouped)
     if test:
-        log.info("The test side is the data set's own test part.")
+        log.info("The test set is the data set's own test part.")
     _require_classes(collection, "training", rest, OWN_TEST_PART)
     return rest, test
 
@@ -136,7 +136,7 @@ def _sides(
     """The training side and the test side."""
     official = collection.official_test.intersection(item.image for item in items)
     if official:
-        log.info("The test side is the data set's own test part, whatever the seed.")
+        log.info("The test set is the data set's own test part, whatever the seed.")
     rest, test = _divide(items, official or _draw_test(collection, items, seed, grouped), grouped)
     for side, members in (("test", test), ("training", rest)):
         _require_classes(collection, side, members, OWN_TEST_PART if official else NO_DIVISION)
@@ -154,7 +154,7 @@ def _divide(items: list[Item], tested: Set[str], grouped: bool) -> tuple[list[It
 
 def _require_classes(collection: Collection, side: str, members: list[Item], reason: str) -> None:
     if absent := _classes_without(collection, members):
-        raise GcplError(f"The {side} side has no image of {some(absent)}: {reason}.")
+        raise GcplError(f"The {side} set has no image of {some(absent)}: {reason}.")
 
 
 def _draw_test(collection: Collection, items: list[Item], seed: int, grouped: bool) -> set[str]:
@@ -169,11 +169,12 @@ def _draw_test(collection: Collection, items: list[Item], seed: int, grouped: bo
     if lone := [name for label, name in enumerate(collection.classes) if spread[label] < 2]:
         reason = (
             f"all its images are in one group ({card.grouped_by}). Add images from another, "
-            "check --group-column, use --shots all, or accept the leak with --protocol paper"
+            "check --group-column, use --shots all, or split by image with --protocol paper, "
+            "which overstates accuracy"
             if grouped
             else "it has one image. Add images, or use --shots all"
         )
-        raise GcplError(f"Class {some(lone)} cannot be on both sides: {reason}.")
+        raise GcplError(f"Class {some(lone)} cannot have both training and test images: {reason}.")
     chosen = choose_test_units(labels, units, card.test_share, seed)
     return {image for image, unit in zip(images, units, strict=True) if unit in chosen}
 
@@ -187,7 +188,7 @@ def _shots(
     sizes = {name: len(members[label]) for label, name in enumerate(collection.classes)}
     if short := [f"{name} has {size}" for name, size in sizes.items() if size < shots]:
         raise GcplError(
-            f"Too few images on the training side for {shots} shots: {some(short)}. "
+            f"Too few images in the training set to take {shots} of each class: {some(short)}. "
             f"Use --shots {min(sizes.values())} or fewer, or --shots all."
         )
     training = []

@@ -42,6 +42,6 @@ def _black_and_white(samples: Samples, name: object, run: Range | None) -> Range
         return run
     log.warning(
         f"{name} has values from {levels.extent} where the run's scale is {run}, so it {outcome}. "
-        "Export all deep pictures in one way."
+        "Export all pictures of more than 8 bits in one way."
     )
     return chosen

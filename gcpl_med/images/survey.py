@@ -38,9 +38,9 @@ def find_intensity_range(sample: Sample) -> Range | None:
     spans = [(picture.extent.span, range_within(common, picture).span) for picture in pictures]
     if faint := sum(0 < 255 * held < FEWEST_LEVELS * shown for held, shown in spans):
         log.warning(
-            f"On the common scale of {common}, {faint} of {len(pictures)} deep pictures that were "
-            f"sampled have fewer than {FEWEST_LEVELS} shades. If they are in other units, export "
-            "all in one way. Otherwise ReadImage's intensity_range can narrow the scale."
+            f"On the common scale of {common}, {faint} of {len(pictures)} sampled pictures of "
+            f"more than 8 bits have fewer than {FEWEST_LEVELS} shades. If they are in other units, "
+            "export all in one way. Otherwise ReadImage's intensity_range can narrow the scale."
         )
     return common
 

@@ -43,8 +43,8 @@ class Audit:
             leaked = sum(self.sides.get(image) == "test" for images in crossing for image in images)
             tested = sum(side == "test" for side in self.sides.values())
             lines += [
-                f"Sets that cross the split: {len(crossing):,}",
-                f"Test images with a copy on the training side: {leaked:,} of {tested:,}",
+                f"Sets with both a training image and a test image: {len(crossing):,}",
+                f"Test images with a copy in the training set: {leaked:,} of {tested:,}",
             ]
         if self.copies.unreadable:
             lines.append(f"Unreadable files: {len(self.copies.unreadable):,}")
@@ -72,7 +72,9 @@ class Audit:
         examples = sets[:EXAMPLES]
         sections = {
             "Every set with different labels": ordered.with_different(self.labels),
-            "Every set that crosses the split": ordered.with_different(self.sides),
+            "Every set with both a training image and a test image": ordered.with_different(
+                self.sides
+            ),
             f"Sets of copies: {len(examples):,} of {len(sets):,}": examples,
         }
         write_page(

@@ -155,9 +155,7 @@ def _checked_methods(methods: Sequence[str]) -> list[str]:
 def _checked_shots(shots: Sequence[int | str]) -> list[int]:
     counts = {parse_shots(str(count)) for count in shots}
     if not counts or "all" in counts:
-        raise GcplError(
-            "A benchmark needs a test side, so --shots takes numbers, such as 1,4,8,16."
-        )
+        raise GcplError("A benchmark needs a test set, so --shots takes numbers, such as 1,4,8,16.")
     return sorted(map(int, counts))
 
 

@@ -42,8 +42,9 @@ def cross_validate(run: Run, data: SplitFolder, rule: Rule) -> tuple[list[Item],
     rows = [readable[row] for fold in folds for row in fold.rows.tolist()]
 
     scope = f"Every label was used for training, so this is {len(folds)}-fold cross-validation."
+    scope += " Each image was scored by a model that was trained without its group's labels."
     if data.split.protocol == "paper":
-        scope += " The run has the paper protocol, which is by image; the folds are by group."
+        scope += " The run was split by image (--protocol paper), but the folds keep groups whole."
     if kept := len(readable) - len(rows):
         scope += f" {kept} more could not be held out, because their class has no other group."
     if run.model.operating_point and not rule.threshold:
@@ -57,7 +58,7 @@ def predict_folds(backbone: Backbone, support: SupportSet, rule: Rule) -> list[F
     """Everything is fitted again without each fold, the threshold for a sensitivity too."""
     if not (masks := hold_out(support.labels, support.groups, FOLDS)):
         raise GcplError(
-            "The run has no test side, and each class has one image or one group, so nothing can "
+            "The run has no test set, and each class has one image or one group, so nothing can "
             "be held out. Label more images, or give a labelled folder with --data."
         )
     folds = []

@@ -62,7 +62,7 @@ def _device() -> Finding:
 
     if torch.cuda.is_available():
         return Finding("device", f"{torch.cuda.device_count()} × {torch.cuda.get_device_name()}")
-    fix = "The default backbone needs no more. For `sd`, use a GPU and a CUDA build of torch."
+    fix = "The default model needs no more. Stable Diffusion needs a GPU and a CUDA build of torch."
     return Finding("device", f"CPU, {torch.get_num_threads()} threads", fix)
 
 

@@ -98,10 +98,10 @@ def _own(run: Run, data: SplitFolder | None, options: DataOptions, rule: Rule) -
 def _test_side(run: Run, data: SplitFolder, rule: Rule) -> Evaluation:
     split, groups = data.split, _groups_of(data.split)
     items, left_out, remarks = screen(run, data, data.folder, split.test, split.protocol == "paper")
-    scope = ["They are the test side of the run's split.", groups.under(split.protocol)]
+    scope = ["They are the run's test set.", groups.under(split.protocol)]
     tested = {item.group for item in items}
     if shared := len(tested & {item.group for item in data.training_side}):
-        scope.append(f"Test groups also on the training side: {shared:,} of {len(tested):,}.")
+        scope.append(f"Test groups also in the training set: {shared:,} of {len(tested):,}.")
     images = ScoredImages(data.folder, items, run.predict(data.paths(items), rule))
     return Evaluation("test", scope + remarks, groups, images, left_out)
 

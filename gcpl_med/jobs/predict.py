@@ -16,7 +16,7 @@ from gcpl_med.outputs import claim_files, claim_folder
 from gcpl_med.progress import log
 from gcpl_med.reports.explanations import write_explanations
 from gcpl_med.reports.methods import describe_threshold
-from gcpl_med.reports.phrases import ONLY_BY_IMAGE
+from gcpl_med.reports.phrases import ONLY_BY_IMAGE, model_title
 from gcpl_med.reports.pooling import POOLING, pool
 from gcpl_med.workflows.run import Run, list_inputs
 
@@ -61,8 +61,9 @@ def predict_files(
     if rank() > 0:
         return predictions
     log.info(
-        f"{run.model.settings.name} classified {len(files) - len(predictions.errors):,} "
-        f"images; {int(predictions.uncertain.sum()):,} are uncertain."
+        f"{model_title(run.model.settings.name)} classified "
+        f"{len(files) - len(predictions.errors):,} images; "
+        f"{int(predictions.uncertain.sum()):,} are uncertain."
     )
     if threshold := describe_threshold(run.model, rule):
         log.info(threshold)
@@ -106,7 +107,7 @@ def _by_patient(
         facts = len(rows) - len(lost), unreadable, str(files[rows[0]]), source, POOLING
         table.append([*answer, *facts, why])
     log.info(
-        f"Pooled into {len(table):,} rows, each from {POOLING}; "
+        f"Combined into {len(table):,} rows, each from {POOLING}; "
         f"{int(pooled.uncertain.sum()):,} are uncertain."
     )
     _, *answer_columns, why_column = pooled.header

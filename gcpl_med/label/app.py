@@ -20,6 +20,7 @@ from gcpl_med.label.palette import hex_colours
 from gcpl_med.label.project import Project
 from gcpl_med.label.regions import Slides
 from gcpl_med.label.uploads import is_upload, request_file
+from gcpl_med.reports.phrases import model_title
 from gcpl_med.slides.outputs import geojson
 from gcpl_med.slides.tissue_map import TissueMap, map_tissue
 from gcpl_med.workflows.evaluator import predict
@@ -31,7 +32,7 @@ Request = dict[str, Any]
 class Classify(InferTask):
     def __init__(self, project: Project) -> None:
         name = project.learner.backbone.settings.name
-        super().__init__(InferType.CLASSIFICATION, None, 2, f"Few-shot classifier ({name})")
+        super().__init__(InferType.CLASSIFICATION, None, 2, f"{model_title(name)} ({name})")
         self.project = project
 
     def info(self) -> dict[str, Any]:
@@ -55,7 +56,7 @@ class Classify(InferTask):
 
 class Train(TrainTask):
     def __init__(self, project: Project) -> None:
-        super().__init__("Wait until the prompts have learned every label; they do so unasked")
+        super().__init__("Wait until the model has learned every label; it does so unasked")
         self.project = project
 
     def stats(self) -> dict[str, Any]:
@@ -102,7 +103,7 @@ class LabelApp(MONAILabelApp):
     def __init__(self, slides: Slides) -> None:
         self.slides, self.project = slides, slides.project
         folders = str(self.project.store), str(self.project.catalogue.folder)
-        about = "Few-shot classification. Research software, not a medical device."
+        about = "Classification from a few labels. Research software, not a medical device."
         super().__init__(*folders, {}, "gcpl-med", about, version("gcpl-med"))
 
     def init_datastore(self) -> Datastore:

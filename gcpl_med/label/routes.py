@@ -15,6 +15,7 @@ from gcpl_med.label.palette import hex_colours
 from gcpl_med.label.project import Project
 from gcpl_med.label.records import LabelRecord
 from gcpl_med.label.review import doubts
+from gcpl_med.reports.phrases import model_title
 from gcpl_med.workflows.evaluator import predict
 
 GRID, SIMILAR, REVIEWED, RECENT = 24, 4, 48, 200
@@ -61,6 +62,7 @@ def showing_routes(project: Project) -> APIRouter:
             "folder": catalogue.folder.name,
             "store": str(project.store),
             "method": learner.backbone.settings.name,
+            "model_title": model_title(learner.backbone.settings.name),
             "classes": [
                 {"name": name, "colour": colour, "labelled": counts[name]}
                 for name, colour in zip(classes, hex_colours(len(classes)), strict=True)

@@ -16,7 +16,7 @@ from gcpl_med.backbones.table import OF_THE_PAPER
 from gcpl_med.files import write_csv, write_text
 from gcpl_med.reports import plots
 from gcpl_med.reports.groups import Groups
-from gcpl_med.reports.phrases import counted
+from gcpl_med.reports.phrases import how_split, model_title
 from gcpl_med.reports.published import SHOTS, published
 
 FIGURES = "accuracy.png", "accuracy.pdf"
@@ -112,12 +112,12 @@ class Comparison:
             tables.append(self._differences())
         if figures := published(self.dataset):
             rows = [[f"{method} (published)", f"{value:.2f}"] for method, value in figures.items()]
-            tables.append(Table(self._caveat(), [["Method", f"{SHOTS} shots"], *rows]))
+            tables.append(Table(self._caveat(), [["Method", f"{SHOTS} a class"], *rows]))
         return tables
 
     @property
     def _header(self) -> list[str]:
-        return ["Method", "Encoder", *(counted(count, "shot") for count in self.shots)]
+        return ["Method", "Encoder", *(f"{count:,} a class" for count in self.shots)]
 
     @property
     def _seeds(self) -> str:
@@ -131,10 +131,17 @@ class Comparison:
     def _conditions(self) -> str:
         unlabelled = max(trial["unlabelled"] for trial in self.trials)
         return (
+            "A column gives the number of labelled images a class. "
             f"Each split has {self._range('test_images')} test images in "
             f"{self._range('test_groups')} groups, and up to {unlabelled:,} unlabelled images "
-            f"were used. {self.groups.under(self.protocol)}"
+            f"were used. {self.groups.under(self.protocol)}{self._key()}"
         )
+
+    def _key(self) -> str:
+        """What the codes of gcpl-med's own methods stand for."""
+        codes = dict.fromkeys(who.method for who in self.contenders)
+        named = [f"{code} is {model_title(code)}" for code in codes if model_title(code) != code]
+        return f" Among the methods, {'; '.join(named)}." if named else ""
 
     def _means(self, figure: str, title: str, remark: str) -> Table:
         rows = [
@@ -157,10 +164,10 @@ class Comparison:
         return Table(caption, [self._header, *rows])
 
     def _caveat(self) -> str:
-        model = "" if self.settings.backbone == OF_THE_PAPER else " and from another model"
+        model = "" if self.settings.backbone == OF_THE_PAPER else ", and from another model"
         return (
-            f"Published accuracy (%), not measured here: on other, image-level splits{model}. The "
-            "source (Chattopadhyay et al., BMVC 2024) does not say whether it is balanced."
+            f"Published accuracy (%), not measured here: on other splits, made by image{model}. "
+            "The source (Chattopadhyay et al., BMVC 2024) does not say whether it is balanced."
         )
 
     def markdown(self) -> str:
@@ -209,7 +216,7 @@ class Comparison:
             axes.set_xticks(self.shots, map(str, self.shots))
             axes.set(xlabel="Labelled images a class", ylabel="Balanced accuracy (%)")
             tested = f"{self._range('test_images')} test images"
-            title = f"{self.dataset}, {self.protocol} protocol, {tested}, {self._seeds}"
+            title = f"{self.dataset}, {how_split(self.protocol)}, {tested}, {self._seeds}"
             axes.set_title(title, fontsize=10)
             canvas.legend(loc="outside lower center", ncols=2, fontsize=8, frameon=False)
             for name in FIGURES:

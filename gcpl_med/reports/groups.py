@@ -6,8 +6,9 @@ from typing import NamedTuple
 from gcpl_med.data.cards import load_card
 from gcpl_med.data.listing import GroupSource
 
+IN_BOTH_SETS = "in both the training set and the test set"
 PAPER_PROTOCOL = (
-    "Paper protocol: the split is by image, so related images may be on both sides. It is for "
+    f"Paper protocol: the split is by image, so related images may be {IN_BOTH_SETS}. It is for "
     "comparison with published figures, and overstates accuracy on new patients."
 )
 _ORIGINS = {
@@ -48,12 +49,12 @@ class Groups(NamedTuple):
             sentence += f" For {self.ungrouped:,} of the data's images it is unknown."
         return sentence
 
-    def kept_apart(self, sides: str = "on both sides") -> str:
-        """What it proves that no group is on two sides."""
+    def kept_apart(self, where: str = IN_BOTH_SETS) -> str:
+        """What it proves that no group is in two places."""
         if self.ungrouped == 0:
-            return f"{self.describe()} None is {sides}."
+            return f"{self.describe()} None is {where}."
         return (
-            f"{self.describe()} No group is {sides}, but a patient may be, which would overstate "
+            f"{self.describe()} No group is {where}, but a patient may be, which would overstate "
             "accuracy on new patients."
         )
 

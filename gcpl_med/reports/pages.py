@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from gcpl_med.files import atomic
-from gcpl_med.reports.phrases import decimal, percent, probability, span
+from gcpl_med.reports.phrases import decimal, model_title, percent, probability, span
 
 _TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).parent / "templates"),
@@ -15,7 +15,8 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {phrase.__name__: phrase for phrase in (decimal, percent, probability, span)}
+_FILTERS = decimal, model_title, percent, probability, span
+_TEMPLATES.filters |= {phrase.__name__: phrase for phrase in _FILTERS}
 
 
 def write_page(template: str, path: Path, **content: Any) -> None:

@@ -6,6 +6,30 @@ from typing import Any
 
 MIN_GROUPS = 10  # with fewer, even a perfect score leaves a sensitivity of two in three possible
 ONLY_BY_IMAGE = "The threshold's sensitivity is promised for single images, not for their mean."
+_MODEL_TITLES = {
+    "features/discriminative": "GCPL on image features",
+    "features/gcpl": "GCPL on image features (the paper's loss)",
+    "features/compl": "CoMPL on image features",
+    "sd/gcpl": "GCPL on Stable Diffusion",
+    "sd/compl": "CoMPL on Stable Diffusion",
+    "sd/discriminative": "GCPL on Stable Diffusion (gcpl-med's own loss)",
+}
+
+
+def model_title(code: str) -> str:
+    """A stored `backbone/method` in words. One that has no title keeps its code."""
+    return _MODEL_TITLES.get(code, code)
+
+
+def labels_a_class(shots: int | str) -> str:
+    """The value of --shots in words."""
+    if isinstance(shots, str):
+        return "every labelled image"
+    return f"{counted(shots, 'labelled image')} a class"
+
+
+def how_split(protocol: str) -> str:
+    return "split by image, as in the paper" if protocol == "paper" else "groups kept whole"
 
 
 def percent(share: float | None) -> str:
@@ -51,11 +75,13 @@ def headline_figures(figures: Mapping[str, Any]) -> list[tuple[str, str, str]]:
 
     majority, certain = percent(figures["majority_rate"]), percent(figures["accuracy_when_certain"])
     return [
-        row("Balanced accuracy", "balanced_accuracy", "every class counts equally"),
+        row("Balanced accuracy", "balanced_accuracy", "the mean sensitivity of the classes"),
         row("Accuracy", "accuracy", f"the commonest class alone gives {majority}"),
-        row("Macro F1", "macro_f1"),
-        row("AUROC", "auroc", "mean of classes", in_percent=False),
-        row("Calibration error", "ece", "mean gap of confidence from accuracy", in_percent=False),
+        row("Macro F1", "macro_f1", "combines sensitivity and positive predictive value"),
+        row("AUROC", "auroc", "area under the ROC curve, mean of the classes", in_percent=False),
+        row(
+            "Calibration error", "ece", "mean gap between confidence and accuracy", in_percent=False
+        ),
         row("Marked uncertain", "uncertain", f"accuracy on the rest is {certain}"),
     ]
 

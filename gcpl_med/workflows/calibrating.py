@@ -50,7 +50,7 @@ def calibrate(trainer: PromptTrainer, held_out: HeldOutErrors) -> Calibration:
     if not (folds := _folds(problem.support, problem.settings.folds)):
         return Calibration(_guess_temperature(trainer, usual), held_out=0)
     if problem.settings.folds == 1:
-        log.info(f"To calibrate, training once more with {int(folds[0].sum())} held out.")
+        log.info(f"To calibrate, training once more with {int(folds[0].sum())} images held out.")
     errors = torch.cat([held_out(held) for held in folds])
     truth = torch.cat([labels[held] for held in folds])
     return Calibration(fit_temperature(errors, truth, len(errors), usual), len(errors))

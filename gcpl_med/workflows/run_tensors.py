@@ -53,9 +53,7 @@ def from_tensors(
 
 def _check_hashes(tensors: dict[str, Tensor], manifest: Manifest, backbone: Backbone) -> None:
     if tensors["input_hash"] != _input_hash(backbone):
-        raise ValueError(
-            "the backbone, its input size, layers, template or preprocessing has changed"
-        )
+        raise ValueError("the model, its input size, layers, template or preprocessing has changed")
     stored = tensors["class_hashes"].tolist()
     for label, name_hash in enumerate(_class_hashes(manifest.classes).tolist()):
         if name_hash in stored and stored.index(name_hash) != label:  # a new name is harmless

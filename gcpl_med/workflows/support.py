@@ -49,7 +49,7 @@ def encode_readable(
     With `summary`, only that is kept of each latent.
     """
     latents, unreadable = {}, {}
-    results = track(loader.each([*images.values()]), "Encoding", len(images))
+    results = track(loader.each([*images.values()]), "Measuring images", len(images))
     for row, result in zip(images, results, strict=True):
         if isinstance(result, UnreadableImageError):
             unreadable[row] = result.reason

@@ -81,12 +81,15 @@ class PromptTrainer(SupervisedTrainer):
         self.checkpoint.restore(self)
         if steps := self.state.max_epochs - self.state.epoch:
             with (
-                progress("Learning prompts", steps) as advance,
+                progress("Learning the classes", steps) as advance,
                 self.add_event_handler(Events.EPOCH_COMPLETED, lambda _: advance(1)),
             ):
                 super().run()
         if not self.prompts.isfinite().all():
-            raise GcplError("Training diverged. Lower --set learning_rate, or use precision=fp32.")
+            raise GcplError(
+                "Training diverged: its numbers grew without limit. "
+                "Lower --set learning_rate, or use precision=fp32."
+            )
 
     def _optimizer(self, network: LearnablePrompts) -> torch.optim.Optimizer:
         settings = self.problem.settings

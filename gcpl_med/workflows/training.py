@@ -8,6 +8,7 @@ from typing import Any
 from gcpl_med.devices import gather, rank
 from gcpl_med.progress import log
 from gcpl_med.reports.methods import describe_calibration
+from gcpl_med.reports.phrases import model_title
 from gcpl_med.workflows.bundles import Bundle
 from gcpl_med.workflows.fitting import fit
 from gcpl_med.workflows.run import Run, describe_run, save_run
@@ -65,7 +66,8 @@ def train_and_save(
     problem, data = trainer.problem, dataset.data
     support = problem.support
     log.info(
-        f"Training {problem.settings.name} on {len(support.labels):,} labelled and "
+        f"Training {model_title(problem.settings.name)}, "
+        f"with {len(support.labels):,} labelled and "
         f"{len(support.unlabelled):,} unlabelled images."
     )
     model = fit(problem, trainer)

@@ -29,6 +29,7 @@ from gcpl_med.images.augmentation import is_scale_free
 from gcpl_med.images.preprocessing import Preprocessing
 from gcpl_med.learning.losses import make_loss
 from gcpl_med.progress import log
+from gcpl_med.reports.phrases import how_split, labels_a_class
 from gcpl_med.workflows.support import EncodedImages, TrainingImage, TrainingImages, encode_images
 from gcpl_med.workflows.thresholding import check_enough_positives
 
@@ -120,7 +121,7 @@ def _stored_split(dataset: str, folder: Path, named: Path | None) -> Split:
 
 
 def _summary(split: Split) -> str:
-    return f"{split.shots} shots, seed {split.seed}, {split.protocol} protocol"
+    return f"{labels_a_class(split.shots)}, seed {split.seed}, {how_split(split.protocol)}"
 
 
 class Recipe:
@@ -177,7 +178,7 @@ class Recipe:
         loader = replace(self.backbone.loader, preprocessing=preprocessing)
         backbone = replace(self.backbone, loader=loader)
         if "precision" not in self.given and (fault := settings.precision_fault(loader, sources)):
-            log.warning(f"Using fp32, which is slower: {fault}.")
+            log.warning(f"Using full precision (fp32), which is slower: {fault}.")
             exact = settings.model_copy(update={"precision": "fp32"})
             backbone = open_backbone(exact, preprocessing, self.device)
         scaled = settings.for_classes(len(training.classes))

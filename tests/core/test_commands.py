@@ -26,7 +26,7 @@ def test_help_imports_nothing_heavy():
         ("train crc5k --data nowhere", "There is no folder nowhere"),
         ("train crc5", "Did you mean 'crc5k'?"),
         ("train custom --data {data} --shots 50", "Too few images"),
-        ("train custom --data {data} --shots 0", "Shots must be"),
+        ("train custom --data {data} --shots 0", "--shots must be"),
         ("train custom --data {data} --set stpes=3", "Did you mean 'steps'?"),
         ("train custom --data {data} --set data::shot=3", "Did you mean 'data::shots'?"),
         ("train custom --data {data} --set steps=many", "Invalid setting steps='many'"),
@@ -76,12 +76,12 @@ def test_train_says_which_split_it_used_and_overwrites_only_when_asked(cli, shap
         "--set",
         "learning_rate=5e-2",
     )
-    assert "Drew a new split: all shots" in cli("train", "custom", *quick)[2]
+    assert "Drew a new split: every labelled image" in cli("train", "custom", *quick)[2]
     assert cli("split", "--dataset", "custom", "--data", shapes, "--shots", 2)[0] == 0
     assert cli("train", "custom", *quick)[0] == 2
     assert load_run("runs/custom").manifest.labelled == 36
     assert (
-        "Using the split splits/custom.json: 2 shots"
+        "Using the split splits/custom.json: 2 labelled images a class"
         in cli("train", "custom", *quick, "--overwrite")[2]
     )
     assert load_run("runs/custom").manifest.labelled == 6

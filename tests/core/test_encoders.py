@@ -160,7 +160,7 @@ def test_int8_gives_way_where_it_disagrees(train_on, tmp_path, capsys):
         tensors[f"{block}.mlp.fc2.weight"][:, 0] = 0
     save_file(tensors, folder / "model.safetensors")
     run = train_on(folder)
-    assert "Using fp32, which is slower: in int8" in capsys.readouterr().err
+    assert "Using full precision (fp32), which is slower: in int8" in capsys.readouterr().err
     assert load_run(run.folder).model.backbone.loader.encoder.precision == "fp32"
     assert train_on(folder, precision="int8", overwrite=True).manifest.settings.precision == "int8"
 

@@ -282,7 +282,7 @@ def test_a_stable_diffusion_run_is_refused(cli, shapes, shapes_split, tiny_sd):
     options = {"weights": str(tiny_sd), "steps": 0, "views": 1, "draws": 1, "max_unlabeled": 0}
     gcpl_med.train("custom", "sd", data=shapes, split=shapes_split, backbone="sd", **options)
     status, _, errors = cli("export", "sd", "--onnx", "model.onnx")
-    assert (status, "Only a features run" in errors) == (2, True)
+    assert (status, "Only a model on image features" in errors) == (2, True)
 
 
 def test_a_file_of_the_users_is_not_replaced(cli, trained, tmp_path):

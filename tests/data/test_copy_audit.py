@@ -91,7 +91,7 @@ def test_the_command(cli, folder, tmp_path):
     assert status == 1
     assert "broken.png" in err
     assert "Sets with different labels: 1" in out
-    assert "copy on the training side: 1 of 2" in out
+    assert "copy in the training set: 1 of 2" in out
     groups = {row[0]: row[1] for row in csv.reader((tmp_path / "a.csv").read_text().splitlines())}
     assert groups.pop("path") == "group"
     assert groups["a/0.png"] == groups["b/<i>copy.png"]

@@ -142,7 +142,7 @@ def test_a_test_folder_with_no_labels_is_not_the_pool(tmp_path):
 
 
 def test_a_test_folder_alone_is_not_trained_on(tmp_path):
-    with pytest.raises(GcplError, match="training side has no image of a, b"):
+    with pytest.raises(GcplError, match="training set has no image of a, b"):
         make_split("custom", paint(tmp_path, ["test/a/1.png", "test/b/2.png"]), "all")
 
 

@@ -115,8 +115,8 @@ def test_an_official_test_part_closes_its_groups():
 @pytest.mark.parametrize(
     ("pairs", "shots", "message"),
     [
-        ([(0, 0), (0, 1), (1, 2), (1, 2)], 1, "Class b cannot be on both sides: .* one group"),
-        ([(0, 0), (0, 1), (1, 1), (1, 2), (2, 2), (2, 0)], 1, "side has no image of .: its groups"),
+        ([(0, 0), (0, 1), (1, 2), (1, 2)], 1, "Class b cannot have both training and .* one group"),
+        ([(0, 0), (0, 1), (1, 1), (1, 2), (2, 2), (2, 0)], 1, "set has no image of .: its groups"),
         ([(group % 2, group) for group in range(20)], 8, "a has 7, b has 7. Use --shots 7"),
         ([(0, 0), (0, 1)], "all", "Two or more classes"),
         ([(0, 0), (1, 1)], 0, "whole number from 1"),
@@ -141,7 +141,7 @@ def test_a_saved_split_loads_here_and_in_monai(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda split: split["test"].append(split["training"][0]), "images are on both sides"),
+        (lambda split: split["test"].append(split["training"][0]), "images are in both the train"),
         (lambda split: split["test"].append(split["test"][0]), "listed twice"),
         (lambda split: split["test"][0].update(group=split["training"][0]["group"]), "groups are"),
         (lambda split: split["test"][0].update(label=2), "label from 0 to 1"),

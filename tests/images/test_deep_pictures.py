@@ -147,7 +147,7 @@ def test_ct_in_two_units_is_not_squeezed_into_one_range(save, tmp_path):
 
 def test_a_scale_that_leaves_pictures_faint_is_reported(save, caplog):
     assert scale_of([save(GREY * 8), save(GREY * 257)]) == (0, 65535)
-    assert "1 of 2 deep pictures" in caplog.text
+    assert "1 of 2 sampled pictures of more than 8 bits" in caplog.text
 
 
 DESCRIPTIONS = [{"imagej": True}, {"ome": True}, {}]

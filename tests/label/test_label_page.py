@@ -118,7 +118,7 @@ def test_labelling_teaches_the_suggestions(person, server):
     suggestion = ana["#suggestion"]
     expect(suggestion).to_have_text("Which class is this?")
     assert ana["footer"].inner_text().count("not a medical device") == 1
-    expect(ana["#method"]).to_contain_text(server.status()["method"])
+    expect(ana["#method"]).to_have_text("Model: GCPL on image features.")
 
     skipped = ana.press("s")
     assert ana.shown() != skipped
@@ -313,7 +313,7 @@ def test_classes_are_edited_and_an_export_is_never_stale(person, server, taught)
     ana.click("#open-export")
     ana.click("#exports >> text=Labels")
     expect(ana["#commands"]).to_contain_text("gcpl-med train custom")
-    ana.click("#exports >> text=Model as a run")
+    ana.click("#exports >> text=Trained model")
     expect(ana["#commands"]).to_contain_text("gcpl-med predict")
     expect(ana["#exported"]).to_contain_text("Saved as")
     ana.click("#export >> text=Close")

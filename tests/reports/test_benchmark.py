@@ -118,12 +118,13 @@ def test_tables_have_means_paired_differences_and_marked_published_figures():
     groups = Groups("crc5k", ["published groups"], 0)
     means, areas, differences, published = Comparison(groups, "paper", SETTINGS, rows).tables()
     assert "100 to 102 test images in 5 groups" in means.caption
-    assert "related images may be on both sides" in means.caption
+    assert "related images may be in both the training set and the test set" in means.caption
+    assert means.caption.endswith("features/discriminative is GCPL on image features.")
     assert areas.rows[1] == ["features/discriminative", "e", "95.0 ± 0.0"]
     assert means.rows[1] == ["features/discriminative", "e", "80.0 ± 10.0"]
     assert differences.rows[1] == ["features/probe", "e", "+2.0 ± 2.5"]  # 4.303 × 1 / √3
     assert ["GCPL (published)", "74.76"] in published.rows
-    assert "other, image-level splits and from another model" in published.caption
+    assert "other splits, made by image, and from another model" in published.caption
 
 
 def test_names_stay_text_in_latex_and_markdown():

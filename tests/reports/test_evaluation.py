@@ -15,7 +15,7 @@ def test_evaluate_writes_the_report(cli, trained):
     with (trained.folder / "report/predictions.csv").open() as table:
         rows = list(csv.DictReader(table))
     assert status == 0
-    assert "features/discriminative" in out
+    assert "GCPL on image features was scored on" in out
     assert [row["path"] for row in rows] == [item.image for item in trained.data().split.test]
     assert metrics["accuracy"] == np.mean([row["label"] == row["truth"] for row in rows]) > 0.9
     assert (metrics["labelled"], metrics["unlabelled"]) == (12, 36 - 12 - len(rows))

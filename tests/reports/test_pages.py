@@ -46,7 +46,9 @@ def test_pages_are_whole_fit_the_screen_and_keep_names_as_text(page, odd_run, na
         > 10
     )
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert all(words in text for words in [*NAMES.values(), '"><i>', "features/discriminative"])
+    assert all(words in text for words in [*NAMES.values(), '"><i>', "GCPL on image features"])
+    assert text.count("features/discriminative") == (name == "report")
+    assert ("own discriminative loss, which is not the paper's" in text) == (name == "report")
     assert page.locator("i").count() == 0
     assert text.count("not a medical device") == 1
 

@@ -140,7 +140,7 @@ def test_every_mistake_is_on_the_page(trained, shapes, tmp_path):
         (["detected copies"], 20, "Patients are unknown"),
         (["detected copies"], 20, "but a patient may be"),
         (["table column", "detected copies"], 3, "For 3 of the data's images it is unknown"),
-        (["DICOM patients"], 0, "Each patient is known from DICOM patient IDs. None is on both"),
+        (["DICOM patients"], 0, "Each patient is known from DICOM patient IDs. None is in both"),
         (["published groups"], 0, "Each slide is known"),
     ],
 )

@@ -60,7 +60,7 @@ def test_one_shot_is_not_called_calibrated(eight_shots):
 @pytest.mark.parametrize(
     ("preset", "said"),
     [
-        (None, "with one temperature, on 3 held-out training images"),
+        (None, "by temperature scaling, on 3 held-out training images"),
         ("paper", "are not calibrated"),
     ],
 )

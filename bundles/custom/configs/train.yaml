@@ -3,7 +3,6 @@ name: custom
 settings: {default_feature_size: 168}
 preprocessing:
   - _target_: gcpl_med.images.transforms.ReadImage
-# For images whose orientation is part of the diagnosis, remove D4 (flips and turns).
 augmentation:
   - {_target_: gcpl_med.images.transforms.Albumentation, name: D4}
   - _target_: gcpl_med.images.transforms.Albumentation

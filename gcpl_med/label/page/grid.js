@@ -23,7 +23,7 @@ async function showGrid(name = label) {
   $("grid-remark").textContent = total
     ? `The surest ${images.length} of ${count(total)} suggested as ${label}. ` +
       "Click any that are wrong to leave them out, or give them their class."
-    : `No free image is suggested as ${label}. Label some one by one.`;
+    : `No image is waiting to be confirmed as ${label}. Label some one by one.`;
   shown.clear();
   for (const [image, share] of images) shown.set(image, cell(image, share));
   $("cells").replaceChildren(...shown.values());

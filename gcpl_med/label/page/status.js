@@ -10,7 +10,7 @@ function activity() {
   const { fault, waiting, encoded, learning, learned, has_model } = status;
   if (fault) return fault;
   let model = "Ready";
-  if (has_model) model = learned ? `Learned from ${count(learned)} labels` : "Using the given run";
+  if (has_model) model = learned ? `Learned from ${count(learned)} labels` : "Using the model that was given";
   if (learning) model = "Learning…";
   return waiting ? `${model} · read ${count(encoded)} of ${count(encoded + waiting)} images` : model;
 }
@@ -41,7 +41,7 @@ export async function refreshStatus() {
   const texts = {
     folder: status.folder,
     store: status.store,
-    method: `${status.method}.`,
+    method: `Model: ${status.model_title}.`,
     activity: activity(),
     labelled: `${count(status.labelled)} labelled`,
     total: `of ${count(status.images)}`,
