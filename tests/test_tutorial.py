@@ -55,7 +55,7 @@ def check_results(evaluation):
     assert (metrics["evaluation"], metrics["labelled"]) == (evaluation, 6 * LABELS_A_CLASS)
     assert metrics["unlabelled"] > 200
     assert metrics["balanced_accuracy"] > 0.8
-    with open("predictions.csv", encoding="utf-8", newline="") as table:
+    with Path("predictions.csv").open(encoding="utf-8", newline="") as table:
         rows = list(csv.DictReader(table))
     assert len(rows) == NEW_IMAGES
     assert sum(row["label"] == true_class(row["path"]) for row in rows) >= NEW_IMAGES - 2

@@ -10,7 +10,7 @@ app = typer.Typer(
     help=(
         "Train a classifier of medical images from a few labelled examples of each class. The "
         "method is based on GCPL (generative class prompt learning). To see it work, try "
-        "`gcpl-med demo`."
+        "`gcpl-med demo`. The usual order is label, train, evaluate and predict."
     ),
     no_args_is_help=True,
     add_completion=False,

@@ -66,8 +66,8 @@ def read_dataset(name: str, data: Path, options: DataOptions | None = None) -> C
     part = f" (a complete copy has {complete:,})" if len(items) < complete else ""
     sources = " and ".join(grouping.sources)
     groups = len(set(grouping.groups.values()))
-    known = f" Groups come from: {sources}." if sources else ""
-    log.info(f"Found {len(items):,} images{part} in {groups:,} groups that stay together.{known}")
+    known = f" They were grouped by {sources}." if sources else ""
+    log.info(f"Found {len(items):,} images{part} in {groups:,} groups.{known}")
     test = frozenset(entry.image for entry in listing.entries if entry.test)
     return Collection(
         name,

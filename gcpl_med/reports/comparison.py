@@ -141,7 +141,10 @@ class Comparison:
         """What the codes of gcpl-med's own methods stand for."""
         codes = dict.fromkeys(who.method for who in self.contenders)
         named = [f"{code} is {model_title(code)}" for code in codes if model_title(code) != code]
-        return f" Among the methods, {'; '.join(named)}." if named else ""
+        key = f" Among the methods, {'; '.join(named)}." if named else ""
+        if any(code.endswith("/discriminative") for code in codes):
+            key += " The discriminative loss is gcpl-med's own, and not the GCPL paper's."
+        return key
 
     def _means(self, figure: str, title: str, remark: str) -> Table:
         rows = [

@@ -63,6 +63,7 @@ def coverage_curve(points: Sequence[Mapping[str, float]]) -> str:
         axes = canvas.subplots()
         axes.plot([p["coverage"] for p in points], [p["accuracy"] for p in points], color=INK)
         axes.set(xlabel="Share kept, most confident first", ylabel="Accuracy", xlim=(0, 1))
+        axes.set_ylim(top=min(axes.get_ylim()[1], 1.005))  # no accuracy above 100%
         return _in_percent(canvas, axes)
 
 

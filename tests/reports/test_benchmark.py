@@ -119,7 +119,8 @@ def test_tables_have_means_paired_differences_and_marked_published_figures():
     means, areas, differences, published = Comparison(groups, "paper", SETTINGS, rows).tables()
     assert "100 to 102 test images in 5 groups" in means.caption
     assert "related images may be in both the training set and the test set" in means.caption
-    assert means.caption.endswith("features/discriminative is GCPL on image features.")
+    assert "features/discriminative is GCPL on image features." in means.caption
+    assert "loss is gcpl-med's own, and not the GCPL paper's" in means.caption
     assert areas.rows[1] == ["features/discriminative", "e", "95.0 ± 0.0"]
     assert means.rows[1] == ["features/discriminative", "e", "80.0 ± 10.0"]
     assert differences.rows[1] == ["features/probe", "e", "+2.0 ± 2.5"]  # 4.303 × 1 / √3
