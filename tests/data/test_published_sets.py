@@ -134,7 +134,7 @@ def test_stanford_cars_runs_on_the_classes_that_are_there(shared, cli):
     folder = shared / "data/stanford_cars"
     status, out, err = cli("split", "--dataset", "stanford_cars", "--data", folder)
     assert status == 0
-    assert "384 training" in out
+    assert "384 labelled" in out
     assert "images of 24 of the 196 classes" in err
 
 
@@ -201,6 +201,6 @@ def test_generated_fractals_are_distinct_and_can_be_split(cli, monkeypatch):
     monkeypatch.delenv("GCPL_MED_DATA", raising=False)
     assert cli("datasets", "fetch", "fractals_generated")[0] == 0
     assert "360 of 360" in cli("datasets", "list")[1]
-    assert "96 training" in cli("split", "--dataset", "fractals_generated")[1]
+    assert "96 labelled" in cli("split", "--dataset", "fractals_generated")[1]
     pictures = read_dataset("custom", Path("data/fractals_generated")).items
     assert len({item.group for item in pictures}) > 350
