@@ -62,7 +62,7 @@ class LatentLoader:
 
     def stack(self, images: Sequence[ImageSource]) -> Tensor:
         """[N, ...] latents of images that must all be readable."""
-        latents = track(self.each(images), "Encoding", len(images))
+        latents = track(self.each(images), "Measuring images", len(images))
         return stack_rows(map(_raising, latents), len(images))
 
     def of_pictures(self, pictures: Sequence[Tensor]) -> Tensor:
@@ -78,7 +78,7 @@ class LatentLoader:
         batches = list(chunks(images, max(self.encoder.batch_size // count, 1)))
         latents = chain.from_iterable(
             self._views_of(batch, augmentation, count, recipe)
-            for batch in track(batches, "Encoding views")
+            for batch in track(batches, "Measuring variants")
         )
         return stack_rows(latents, len(images) * count).unflatten(0, (-1, count))
 

@@ -53,7 +53,7 @@ def encode_readable(
     rows, unreadable = [], {}
 
     def readable() -> Iterator[Tensor]:
-        results = track(loader.each([*images.values()]), "Encoding", len(images))
+        results = track(loader.each([*images.values()]), "Measuring images", len(images))
         for row, result in zip(images, results, strict=True):
             if isinstance(result, UnreadableImageError):
                 unreadable[row] = result.reason

@@ -30,6 +30,7 @@ from gcpl_med.images.preprocessing import Preprocessing
 from gcpl_med.images.reader import ImageSource
 from gcpl_med.learning.losses import make_loss
 from gcpl_med.progress import log
+from gcpl_med.reports.phrases import how_split, labels_a_class
 from gcpl_med.workflows.support import EncodedImages, TrainingImage, TrainingImages, encode_images
 from gcpl_med.workflows.thresholding import check_enough_positives
 
@@ -121,7 +122,7 @@ def _stored_split(dataset: str, folder: Path, named: Path | None) -> Split:
 
 
 def _summary(split: Split) -> str:
-    return f"{split.shots} shots, seed {split.seed}, {split.protocol} protocol"
+    return f"{labels_a_class(split.shots)}, seed {split.seed}, {how_split(split.protocol)}"
 
 
 class Recipe:
@@ -181,7 +182,7 @@ class Recipe:
         side = loader.encoder.size if is_scale_free(self.augmentation) else None
         loader = replace(loader, preprocessing=self.preprocessing.fitted_to(sources, side))
         if "precision" not in self.given and (fault := settings.precision_fault(loader, sources)):
-            log.warning(f"Using fp32, which is slower: {fault}.")
+            log.warning(f"Using full precision (fp32), which is slower: {fault}.")
             exact = settings.model_copy(update={"precision": "fp32"})
             return open_backbone(exact, loader.preprocessing, self.device)
         return replace(self.backbone, loader=loader)
