@@ -63,7 +63,7 @@ def predict_files(
     log.info(
         f"{model_title(run.model.settings.name)} classified "
         f"{len(files) - len(predictions.errors):,} images; "
-        f"{int(predictions.uncertain.sum()):,} are uncertain."
+        f"{int(predictions.uncertain.sum()):,} marked uncertain."
     )
     if threshold := describe_threshold(run.model, rule):
         log.info(threshold)
@@ -108,7 +108,7 @@ def _by_patient(
         table.append([*answer, *facts, why])
     log.info(
         f"Combined into {len(table):,} rows, each from {POOLING}; "
-        f"{int(pooled.uncertain.sum()):,} are uncertain."
+        f"{int(pooled.uncertain.sum()):,} marked uncertain."
     )
     _, *answer_columns, why_column = pooled.header
     fact_columns = "images", "unreadable", "first_path", "known_from", "pooling"
