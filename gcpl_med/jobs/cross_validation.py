@@ -21,6 +21,7 @@ from gcpl_med.reports.phrases import probability
 from gcpl_med.workflows.evaluator import predict
 from gcpl_med.workflows.fitting import fit
 from gcpl_med.workflows.run import Run
+from gcpl_med.workflows.run_files import FORMAT_VERSION
 from gcpl_med.workflows.support import encode_images
 from gcpl_med.workflows.training_set import SplitFolder
 
@@ -44,6 +45,8 @@ def cross_validate(run: Run, data: SplitFolder, rule: Rule) -> tuple[list[Item],
 
     scope = f"Every label was used for training, so this is {len(folds)}-fold cross-validation."
     scope += " Each image was scored by a model that was trained without its group's labels."
+    if run.manifest.format_version < FORMAT_VERSION:
+        scope += " The run is from an earlier version, so these models can differ from it."
     if data.split.protocol == "paper":
         scope += " The run was split by image (--protocol paper), but the folds keep groups whole."
     if kept := len(readable) - len(rows):

@@ -22,8 +22,11 @@ class Adaptation(NamedTuple):
     backbone: Backbone
     rows: dict[str, int]  # of the images in `coverage`
     coverage: Coverage
+    classes: int
 
-    def is_outgrown(self, images: Collection[str], still_encoding: bool) -> bool:
+    def is_outgrown(self, images: Collection[str], classes: int, still_encoding: bool) -> bool:
+        if classes != self.classes:
+            return True
         new = sum(image not in self.rows for image in images)
         return new > len(self.rows) * (1 if still_encoding else NEW_SHARE)
 
@@ -39,13 +42,13 @@ class Adapter:
         self._next: Future[Adaptation] | None = None
 
     def latest(self, files: Mapping[str, Path], classes: int, still_encoding: bool) -> Adaptation:
-        """Begins another if these images have outgrown it."""
+        """Begins another if these images or classes have outgrown it."""
         if self._next and self._next.done():
             finished, self._next = self._next, None
             self._latest = finished.result()
         if not self._latest:
             self._latest = self._adapt(files, classes)
-        elif not self._next and self._latest.is_outgrown(files, still_encoding):
+        elif not self._next and self._latest.is_outgrown(files, classes, still_encoding):
             self._next = self._thread.submit(self._adapt, files, classes)
         return self._latest
 
@@ -62,7 +65,7 @@ class Adapter:
         denoiser = self.backbone.denoiser.adapt(latents, views, classes)
         backbone = replace(self.backbone, denoiser=denoiser, adapted=True)
         rows = {image: row for row, image in enumerate(files)}
-        return Adaptation(backbone, rows, Coverage(denoiser.describe(latents)))
+        return Adaptation(backbone, rows, Coverage(denoiser.describe(latents)), classes)
 
     def _views(self, paths: list[Path], latents: Tensor, classes: int) -> Tensor:
         """Of a few images."""

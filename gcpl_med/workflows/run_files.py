@@ -18,7 +18,8 @@ from gcpl_med.images.scale import Tile
 
 FORMAT_VERSION = 3
 # Formats 1 and 2 ran every block, and counted all tokens but the first as patches.
-BEFORE_FORMAT_3 = {"feature_depth": None, "leading_tokens": 1}
+EARLIER_READING = {"feature_depth": None, "leading_tokens": 1}
+BEFORE_FORMAT_3 = EARLIER_READING | {"left_out_share": 0}
 MANIFEST, TENSORS = "run.json", "models/model.pt"
 CONFIGS = "configs/inference.json", "configs/metadata.json"
 SPLIT, DATA_FOLDER, VIEWS = "split.json", "data.json", "models/views.pt"  # these are not shared

@@ -8,7 +8,7 @@ from gcpl_med.backbones.protocols import under
 from gcpl_med.classifier.fitted import FittedClassifier
 from gcpl_med.classifier.novelty import Novelty
 from gcpl_med.hashing import seed_of
-from gcpl_med.workflows.run_files import BEFORE_FORMAT_3, Manifest
+from gcpl_med.workflows.run_files import EARLIER_READING, Manifest
 
 
 def to_tensors(model: FittedClassifier) -> dict[str, Tensor]:
@@ -73,9 +73,9 @@ def _input_hash(backbone: Backbone) -> Tensor:
     settings, loader = backbone.settings, backbone.loader
     model = settings.backbone, settings.checksum, settings.template, loader.encoder.size
     # A setting counts only where it differs from what older runs had, so their hashes hold.
-    newer = settings.model_dump(include=set(BEFORE_FORMAT_3))
+    newer = settings.model_dump(include=set(EARLIER_READING))
     changed = [
-        (name, newer[name]) for name in sorted(newer) if newer[name] != BEFORE_FORMAT_3[name]
+        (name, newer[name]) for name in sorted(newer) if newer[name] != EARLIER_READING[name]
     ]
     return torch.tensor(seed_of((*model, *changed), loader.preprocessing.steps))
 

@@ -4,13 +4,14 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from gcpl_med import load_run, train
+from gcpl_med import Classifier, load_run, train
 from gcpl_med.backbones.features import onnx_graph
 from gcpl_med.backbones.features.session import Session
 from gcpl_med.backbones.features.transformers_model import TransformersModel
@@ -185,3 +186,10 @@ def test_a_failed_conversion_takes_one_line(train_on, monkeypatch, capfd):
     (line,) = [line for line in errors.splitlines() if "fp32" in line]
     assert "conversion failed" in line
     assert len((out + errors).splitlines()) < 8
+
+
+def test_the_default_encoder_falls_back_to_fp32_too(monkeypatch):
+    monkeypatch.setattr("gcpl_med.backbones.features.onnx_graph.MAX_BYTES", 1)
+    pictures = np.random.default_rng(0).integers(256, size=(2, 42, 42), dtype=np.uint8)
+    classifier = Classifier(feature_size=42, steps=0).fit(pictures, [0, 1])
+    assert classifier.model_.settings.precision == "fp32"

@@ -79,7 +79,7 @@ def test_posterior(temperature, prior, expected):
 def test_the_feature_denoiser_is_the_best_predictor_of_a_gaussian_class():
     """Its answer is the regression line of the noise on the noisy latent."""
     torch.manual_seed(0)
-    denoiser, t = FeatureDenoiser(encoder=None), torch.full((200_000,), 0.75)
+    denoiser, t = FeatureDenoiser(None, left_out_share=1), torch.full((200_000,), 0.75)
     alpha, sigma, _ = denoiser.schedule(t[:, None])
     noise = torch.randn(len(t), 1)
     noisy = alpha * (2 + CLASS_VARIANCE**0.5 * torch.randn_like(noise)) + sigma * noise

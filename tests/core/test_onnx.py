@@ -17,6 +17,7 @@ from PIL import ExifTags, Image
 
 import gcpl_med
 from gcpl_med import GcplError, Rule, load_run
+from gcpl_med.backbones.features.space import FeatureSpace
 from gcpl_med.classifier.operating_point import OperatingPoint
 from gcpl_med.images.intensity import Range
 from gcpl_med.images.preprocessing import STORABLE, Preprocessing
@@ -174,9 +175,24 @@ def test_the_example_in_the_docs_windows_as_the_reader_does(interpretation, tmp_
 def with_clusters(model):
     """Those of another stored run on the same encoder, with a picture of stripes for a prompt."""
     clusters = stored("run-1-graph").model.denoiser.space.clusters
-    denoiser = replace(model.denoiser, fitted=replace(model.denoiser.space, clusters=clusters))
+    return in_space(model, replace(model.denoiser.space, clusters=clusters))
+
+
+def in_space(model, space):
+    denoiser = replace(model.denoiser, fitted=space)
     clean, _ = denoiser.clean(model.backbone.loader.stack([*map(stripes, range(3))]))
     return replace(model, denoiser=denoiser, prompts=clean[:, None], temperature=0.5)
+
+
+def test_a_run_whose_clusters_leave_no_scores(tmp_path):
+    run = stored()
+    space = FeatureSpace.of_clusters(stored("run-1-graph").model.denoiser.space.clusters)
+    run = replace(run, model=in_space(run.model, space))
+    export_onnx(run, file := tmp_path / "model.onnx")
+    images = [*map(stripes, range(700, 706))]
+    np.testing.assert_allclose(
+        answers(file, images)[0], run.predict(images).probabilities, atol=2e-3
+    )
 
 
 def test_fp32_clusters_transforms_and_a_threshold_in_one_file(tmp_path):

@@ -15,6 +15,8 @@ from PIL import Image
 from gcpl_med import load_run
 from gcpl_med.errors import GcplError
 from gcpl_med.label.project import Project
+from gcpl_med.learning.problem import LearningProblem
+from gcpl_med.learning.support import SupportSet
 from gcpl_med.workflows.run import save_run
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -71,6 +73,16 @@ def test_a_run_of_format_2_reads_its_tokens_as_before_when_it_is_saved_again(tmp
     new = load_run(tmp_path / "run", "cpu", weights)
     assert (new.manifest.format_version, new.manifest.settings.leading_tokens) == (3, 1)
     assert torch.equal(new.predict(pictures).probabilities, old.predict(pictures).probabilities)
+
+
+@pytest.mark.parametrize(("name", "from_labels"), [("run-2-registers", True), ("run-3", False)])
+def test_a_run_is_fitted_again_as_it_was_trained(name, from_labels):
+    """Or cross-validation would describe a better model than the stored one."""
+    backbone = load_run(STORED / name, "cpu", str(STORED / "encoder-registers")).model.backbone
+    latents, labels = backbone.loader.stack([*map(stripes, range(12))]), torch.arange(12) % 3
+    support = SupportSet.of_labelled([*"abc"], latents[:, None], labels)
+    prompts = LearningProblem(backbone, support).start_prompts()[:, 0]
+    assert torch.allclose(prompts, (torch.eye(3) - 1 / 3) * 3**0.5) == from_labels
 
 
 def test_labelling_from_a_run_of_format_2_uses_that_runs_latents(tmp_path):

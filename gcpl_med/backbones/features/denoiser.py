@@ -29,6 +29,7 @@ class FeatureDenoiser:
     """A prompt is the centre of its class. The work is too small to gain from a GPU."""
 
     encoder: FeatureEncoder
+    left_out_share: float  # the setting
     training_side: TrainingSide | None = None  # from `adapt` until it is stored
     clusters: ClusterSpace | None = None  # likewise
     practice: Tensor | None = None  # likewise, from `fit`
@@ -58,11 +59,15 @@ class FeatureDenoiser:
         clusters = None
         if suits_clusters(len(latents), classes):
             clusters = fit_cluster_space(*map(layout.statistics_of, (latents, views)))
-        return FeatureDenoiser(self.encoder, side, clusters, looks=layout.last_patch_mean)
+        return FeatureDenoiser(
+            self.encoder, self.left_out_share, side, clusters, looks=layout.last_patch_mean
+        )
 
     def fit(self, views: Tensor, labels: Tensor, unlabelled: Tensor) -> "FeatureDenoiser":
         assert self.training_side, "The denoiser has not been adapted."
-        fitted, practice = self.training_side.fit(views, labels, unlabelled, self.clusters)
+        fitted, practice = self.training_side.fit(
+            views, labels, unlabelled, self.clusters, self.left_out_share
+        )
         side = self.training_side if len(fitted.bias) else None  # only scores use its descriptions
         return replace(self, training_side=side, fitted=fitted, practice=practice)
 
@@ -71,7 +76,7 @@ class FeatureDenoiser:
 
     def with_state(self, state: dict[str, Tensor]) -> "FeatureDenoiser":
         space, looks = FeatureSpace.from_state(state), tuple(state["looks"].tolist())
-        return FeatureDenoiser(self.encoder, fitted=space, looks=looks)
+        return FeatureDenoiser(self.encoder, self.left_out_share, fitted=space, looks=looks)
 
     def capacity(self) -> int:
         clusters = self.space.clusters

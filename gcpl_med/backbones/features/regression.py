@@ -41,7 +41,7 @@ def regress(gram: Tensor, labels: Tensor, classes: int) -> Regression:
     return found._replace(coefficients=coefficients)
 
 
-def practice_scores(left_out: Tensor, labels: Tensor) -> Tensor:
+def practice_scores(left_out: Tensor, labels: Tensor, most_trust: float = 1) -> Tensor:
     """What prompts learn from: [known, C] scores like those of new images of these classes.
 
     A labelled image's own scores are just its target. Left out, it shows which classes are weak,
@@ -49,7 +49,7 @@ def practice_scores(left_out: Tensor, labels: Tensor) -> Tensor:
     """
     classes = left_out.shape[1]
     counts = labels.bincount(minlength=classes)
-    trust = 1 - 1 / (1 + ((counts.max() - 1) / HALF_KNOWN) ** 2)
+    trust = most_trust * (1 - 1 / (1 + ((counts.max() - 1) / HALF_KNOWN) ** 2))
     means = torch.zeros(classes, classes).index_add_(0, labels, left_out) / counts[:, None]
     lead = (means.diagonal() - means.mean(0)) / (1 - 1 / classes)  # as a share of the target's
     filling = (LEAST_LEAD - trust * lead).clamp(min=1 - trust)

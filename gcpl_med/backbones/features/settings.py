@@ -40,6 +40,7 @@ class FeatureSettings(Settings, frozen=True):
     default_feature_size: int = Field(default=154, ge=SMALLEST, le=LARGEST)
     feature_depth: int | None = Field(default=None, ge=1)
     leading_tokens: int | None = Field(default=None, ge=0)
+    left_out_share: float = Field(default=1, ge=0, le=1)
     precision: Literal["int8", "fp32"]
 
     @classmethod
@@ -70,7 +71,7 @@ class FeatureSettings(Settings, frozen=True):
         is_new_choice = not self.checksum and self.feature_size and not self._is_default(weights)
         if is_new_choice and encoder.size != (own := model_input(weights.folder).size):
             log.info(f"feature_size runs the encoder at {encoder.size} px; its own is {own} px.")
-        return BackboneParts(weights, encoder, FeatureDenoiser(encoder))
+        return BackboneParts(weights, encoder, FeatureDenoiser(encoder, self.left_out_share))
 
     def for_classes(self, classes: int) -> dict[str, Any]:
         """Work grows with the square of the classes, so many get fewer and gentler steps."""
@@ -91,7 +92,7 @@ class FeatureSettings(Settings, frozen=True):
             return None
         weights, cpu = locate_encoder(self.weights, self.revision), torch.device("cpu")
         if self._is_default(weights):  # its accuracy in int8 is measured, in docs/results.md
-            return None
+            images = ()
         rounded, exact = (self._encoder(weights, precision, cpu) for precision in ("int8", "fp32"))
         return int8_fault(rounded, exact, loader, images)
 

@@ -53,7 +53,12 @@ class TrainingSide:
         return self._images == set(self._keys(latents))
 
     def fit(
-        self, views: Tensor, labels: Tensor, unlabelled: Tensor, clusters: ClusterSpace | None
+        self,
+        views: Tensor,
+        labels: Tensor,
+        unlabelled: Tensor,
+        clusters: ClusterSpace | None,
+        left_out_share: float,
     ) -> Fit:
         """Very many images are dealt into parts, whose regressions are averaged."""
         known, pool = self._add(views[:, 0]), self._add(unlabelled)
@@ -67,7 +72,7 @@ class TrainingSide:
             coefficients.index_add_(0, rows, found.coefficients / parts)
             left_out[dealt] = found.left_out
             unevenness += found.unevenness / parts
-        practice = practice_scores(left_out, labels)
+        practice = practice_scores(left_out, labels, left_out_share)
         clusters = clusters and self._if_useful(clusters, views, labels, unevenness)
         if clusters and clusters.clarity == 1:  # prediction then need not describe the patches
             return Fit(FeatureSpace.of_clusters(clusters), practice[:, :0])

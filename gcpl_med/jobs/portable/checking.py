@@ -24,10 +24,12 @@ def check_file(file: Path, joints: Sequence[str], model: FittedClassifier) -> No
     assert isinstance(model.denoiser, FeatureDenoiser)
     loader, layout = model.backbone.loader, model.denoiser.encoder.layout
     session = _open_showing(file, joints)
+    unread = layout.patches_of(model.denoiser.blank_latent()[None])  # by a run with no scores
     for shape in _SHAPES:
         image = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
         outputs = map(torch.from_numpy, session.run(None, {"image": image}))
-        probabilities, label, uncertain, pixels, statistics, sketches = outputs
+        probabilities, label, uncertain, pixels, statistics, *read = outputs
+        sketches = read[0] if read else unread
 
         prepared = loader.encoder.prepare(loader.preprocessing(image))
         _require("preprocessing", _difference(pixels[0], prepared) < _TOLERANCE)
@@ -41,9 +43,10 @@ def check_file(file: Path, joints: Sequence[str], model: FittedClassifier) -> No
 
 
 def _open_showing(file: Path, joints: Sequence[str]) -> onnxruntime.InferenceSession:
-    """With the joints as further outputs."""
+    """With the joints that it uses as further outputs."""
     model = onnx.load_from_string(file.read_bytes())
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in joints)
+    used = {name for node in model.graph.node for name in node.input}
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in joints if name in used)
     return onnxruntime.InferenceSession(model.SerializeToString(), None, ["CPUExecutionProvider"])
 
 
