@@ -38,8 +38,8 @@ class Denoiser(Protocol):
         Nor does it read that of an image which the denoiser has been fitted to before.
         """
 
-    def learns_from_views(self, images: int, classes: int) -> bool:
-        """Whether augmented views are worth encoding, for a task of this size."""
+    def learns_from_views(self, labelled: int, images: int, classes: int) -> bool:
+        """Whether augmented views of so many of the images are worth encoding."""
 
     def adapt(self, latents: Tensor, views: Tensor, classes: int) -> "Denoiser":
         """A denoiser adapted, without labels, to [N, ...] latents and [M, V, ...] views.

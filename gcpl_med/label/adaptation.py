@@ -70,7 +70,7 @@ class Adapter:
     def _views(self, paths: list[Path], latents: Tensor, classes: int) -> Tensor:
         """Of a few images."""
         plain, more = latents[:VIEWED, None], self.backbone.settings.views - 1
-        has_use = self.backbone.denoiser.learns_from_views(len(paths), classes)
+        has_use = self.backbone.denoiser.learns_from_views(len(plain), len(paths), classes)
         if not (has_use and more and self._augmentation.transforms):
             return plain
         augmented = self.backbone.loader.views(paths[:VIEWED], self._augmentation, more)

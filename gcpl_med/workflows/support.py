@@ -93,7 +93,7 @@ def encode_images(
 
     count, classes = len(labelled), len(training.classes)
     views = latents[:count, None]
-    has_use = for_any_method or backbone.denoiser.learns_from_views(len(readable), classes)
+    has_use = for_any_method or backbone.denoiser.learns_from_views(count, len(readable), classes)
     most = backbone.settings.views - 1 if has_use and augmentation.transforms and labelled else 0
     if more := min(most, max(_MAX_AUGMENTED // max(count, 1), 1)):
         augmented = backbone.loader.views([image.source for image in labelled], augmentation, more)

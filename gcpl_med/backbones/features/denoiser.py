@@ -21,6 +21,7 @@ from gcpl_med.backbones.features.training_side import TrainingSide, describe
 
 CLASS_VARIANCE = 0.25  # of each coordinate about its class's prompt
 T_RANGE = 0.7, 0.98  # little noise would let the denoiser ignore the prompt
+MAX_VIEWED = 2048  # labelled images; views of more double the work, and gain nothing
 _NUMBERS_AT_ONCE = 2**20  # more would only fall out of the processor's cache
 
 
@@ -49,7 +50,9 @@ class FeatureDenoiser:
     def trim(self, views: Tensor) -> Tensor:
         return views[..., : self.encoder.layout.statistics_bytes]
 
-    def learns_from_views(self, images: int, classes: int) -> bool:
+    def learns_from_views(self, labelled: int, images: int, classes: int) -> bool:
+        if labelled > MAX_VIEWED:
+            return False
         return bool(self.clusters) if self.training_side else suits_clusters(images, classes)
 
     def adapt(self, latents: Tensor, views: Tensor, classes: int) -> "FeatureDenoiser":

@@ -68,7 +68,7 @@ class StableDiffusion:
     def trim(self, views: Tensor) -> Tensor:
         return views
 
-    def learns_from_views(self, images: int, classes: int) -> bool:
+    def learns_from_views(self, labelled: int, images: int, classes: int) -> bool:
         return True
 
     def adapt(self, latents: Tensor, views: Tensor, classes: int) -> Self:
