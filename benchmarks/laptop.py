@@ -79,20 +79,24 @@ def copy_tiles(count: int) -> None:
             shutil.copy(tile, folder)
 
 
-def start_up(installs: list[Install], options: argparse.Namespace) -> None:
-    copy_tiles(10)
-    train = *COMMAND, "train", "custom", "--data", "tiles", "--out", "run", "--overwrite"
-    jobs = {
-        "train": train,
-        "predict": (*COMMAND, "predict", "run", "tiles"),
-        "evaluate": (*COMMAND, "evaluate", "run"),
-        "embed": (*COMMAND, "embed", "run", "tiles", "--out", "e.npz"),
-        "Python API": ("-c", "import gcpl_med; gcpl_med.load_run('run').predict('tiles')"),
+def small_jobs(run: str) -> dict[str, tuple[str, ...]]:
+    return {
+        "train": (*COMMAND, "train", "custom", "--data", "tiles", "--out", run, "--overwrite"),
+        "predict": (*COMMAND, "predict", run, "tiles"),
+        "evaluate": (*COMMAND, "evaluate", run),
+        "embed": (*COMMAND, "embed", run, "tiles", "--out", f"{run}.npz"),
+        "Python API": ("-c", f"import gcpl_med; gcpl_med.load_run('{run}').predict('tiles')"),
     }
+
+
+def start_up(installs: list[Install], options: argparse.Namespace) -> None:
+    """Each install has its own run, since an older one cannot open a newer one's."""
+    copy_tiles(10)
+    jobs = {install: small_jobs(f"run-{number}") for number, install in enumerate(installs)}
     for install in installs:
-        install.run(*train)
-    for name, job in jobs.items():
-        rounds = [[install.run(*job).seconds for install in installs] for _ in range(2)]
+        install.run(*jobs[install]["train"])
+    for name in jobs[installs[0]]:
+        rounds = [[one.run(*jobs[one][name]).seconds for one in installs] for _ in range(2)]
         print(f"{name}:", ", ".join(f"{seconds:.2f} s" for seconds in np.min(rounds, 0)))
 
 

@@ -58,16 +58,16 @@ def peer(run: Run, scratch: Path) -> None:
 def interfaces(run: Run, scratch: Path) -> None:
     for count in (1, 600):
         (folder := scratch / str(count)).mkdir()
-        files, out = [shutil.copy(path, folder) for path in sample(run, count)], scratch / "p.csv"
+        files = [shutil.copy(path, folder) for path in sample(run, count)]
         runner = [sys.executable, "-P", "-m", "monai.bundle", "run", "--bundle_root", run.folder]
         runner += ["--config_file", run.folder / "configs/inference.json"]
         for name, work in {
             "Python API": lambda files=files: run.predict(files),
-            "command line": lambda f=folder, o=out: process(
-                *COMMAND, "predict", run.folder, f, "--out", o
+            "command line": lambda f=folder: process(
+                *COMMAND, "predict", run.folder, f, "--out", f"{f}-command.csv"
             ),
-            "bundle runner": lambda r=runner, f=folder, o=out: process(
-                *r, "--dataset_dir", f, "--output_file", o
+            "bundle runner": lambda r=runner, f=folder: process(
+                *r, "--dataset_dir", f, "--output_file", f"{f}-runner.csv"
             ),
         }.items():
             print(f"{name}, {count} images: {cold(work):.2f} s")
